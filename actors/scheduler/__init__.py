@@ -1,0 +1,1 @@
+"""The Scheduler actor and the passes of its cycle."""

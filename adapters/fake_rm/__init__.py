@@ -1,0 +1,1 @@
+"""A scripted resource manager on a virtual clock, for tests."""

@@ -1,0 +1,1 @@
+"""Leases: how a service shares its own resources."""

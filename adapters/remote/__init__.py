@@ -1,0 +1,1 @@
+"""Leases for other processes, over a WebSocket."""

@@ -1,0 +1,1 @@
+"""The resource manager's side of applications and tasks."""

@@ -1,0 +1,1 @@
+"""Queues, quotas, fair share, gangs and preemption inside an async service."""

@@ -1,0 +1,1 @@
+"""What is decided. Synchronous, with no I/O, clock, randomness or global state."""

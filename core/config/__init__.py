@@ -1,0 +1,1 @@
+"""The queues.yaml format: reading it, checking it, and the checked result."""

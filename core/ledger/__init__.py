@@ -1,0 +1,1 @@
+"""The scheduler's books, indexed for the next decision."""

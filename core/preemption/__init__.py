@@ -1,0 +1,1 @@
+"""Choosing victims. These functions read the ledger and change nothing."""

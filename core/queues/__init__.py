@@ -1,0 +1,1 @@
+"""The queue tree of a partition, and where an application goes in it."""
