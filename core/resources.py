@@ -12,6 +12,7 @@ from typing import Final, NoReturn, TypeAlias
 UNIT: Final = 1000
 VCORE: Final = "vcore"
 
+Number: TypeAlias = int | float
 Amounts: TypeAlias = Mapping[str, int]
 Tally: TypeAlias = dict[str, int]
 """A running sum, private to its owner. A type that sums to zero is absent."""
@@ -22,23 +23,26 @@ def scale_of(kind: str) -> int:
     return UNIT * 1000 if kind == VCORE else UNIT
 
 
-def as_number(kind: str, amount: int) -> float:
+def as_number(kind: str, amount: int) -> Number:
     """An amount as a person writes it: an `int` if it is whole."""
     whole, part = divmod(amount, scale_of(kind))
     return amount / scale_of(kind) if part else whole
 
 
-def as_numbers(amounts: Amounts) -> dict[str, float]:
+def as_numbers(amounts: Amounts) -> dict[str, Number]:
     return {kind: as_number(kind, amount) for kind, amount in amounts.items()}
 
 
-def as_text(kind: str, amount: int) -> str:
-    """An amount for a message: `2`, `0.5`, `512Gi`."""
-    number = as_number(kind, amount)
+def as_text(number: Number) -> str:
+    """A number for a message: `2`, `0.5`, `512Gi`."""
     for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi")):
         if number and number % (1 << power) == 0:
             return f"{int(number) >> power}{suffix}"
     return str(number)
+
+
+def listed(numbers: Mapping[str, Number]) -> str:
+    return ", ".join(f"{kind}={as_text(number)}" for kind, number in sorted(numbers.items())) or "nothing"
 
 
 class Resources(dict[str, int]):
@@ -81,7 +85,7 @@ class Resources(dict[str, int]):
         return Resources, (dict(self),)
 
     def __str__(self) -> str:
-        return ", ".join(f"{kind}={as_text(kind, amount)}" for kind, amount in sorted(self.items())) or "nothing"
+        return listed(as_numbers(self))
 
     def __repr__(self) -> str:
         return f"<Resources {self}>"
