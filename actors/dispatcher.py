@@ -1,0 +1,219 @@
+"""Drives the actors from an asyncio loop, and takes their input from any task, thread or other loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from time import perf_counter
+from types import TracebackType
+from typing import Any, Final, Self, cast
+
+import aiologic
+import anyio
+from structlog.typing import BindableLogger
+
+from apportion.actors.clock import Alarm, Clock, RealClock
+from apportion.actors.system import System
+from apportion.core.audit import DescribeBooks, Problem, audit
+from apportion.core.events import Event
+from apportion.core.messages import Predicates, Reply, Request
+from apportion.core.views import Query, View
+
+SLICE_SECONDS: Final = 0.004
+
+
+class NotRunning(RuntimeError):
+    """The dispatcher has not started, or has stopped."""
+
+
+class Batch:
+    __slots__ = ("done", "query", "requests", "views")
+
+    def __init__(
+        self, requests: Sequence[Request], query: Query[Any] | None = None, done: aiologic.Event | None = None
+    ) -> None:
+        self.requests = requests
+        self.query = query
+        self.done = done
+        self.views: list[Any] | None = None
+
+
+class Dispatcher:
+    """A running scheduler, for a resource manager that speaks the messages itself. It can be entered once.
+
+    `on_reply` and `on_stop` run on the loop that entered the block, and must not block. If a broken invariant stops
+    the scheduler, `on_stop` is called at once, and the exception is raised when the block is left.
+    """
+
+    def __init__(
+        self,
+        on_reply: Callable[[Reply], None],
+        *,
+        on_stop: Callable[[], None] | None = None,
+        predicates: Predicates | None = None,
+        clock: Clock | None = None,
+        logger: BindableLogger | None = None,
+    ) -> None:
+        self.clock = clock or RealClock()
+        self.running = False
+        self.thread: int | None = None
+        self._system = System(on_reply, now=self.clock.now_ns(), predicates=predicates, logger=logger)
+        self._runtime = self._system.runtime
+        self._on_stop = on_stop
+        self._ingress: aiologic.SimpleQueue[Batch] = aiologic.SimpleQueue()
+        self._unfinished: set[Batch] = set()
+        """Queued or in hand. While there is any, no caller runs inline, so batches keep their order."""
+        self._inline = False
+        self._alarm: Alarm | None = None
+        self._alarm_at: int | None = None
+        self._failure: Exception | None = None
+
+    @property
+    def log(self) -> Any:
+        """The structlog logger that the scheduler writes to."""
+        return self._runtime.log
+
+    async def __aenter__(self) -> Self:
+        if self.thread is not None:
+            raise RuntimeError("a Dispatcher can be entered once")
+        self.thread = get_ident()
+        self.running = True
+        self._unwatch = self.clock.watch(lambda: self.running and bool(self._unfinished))
+        # A bare task: a task group held open across the host's block would wrap its exceptions and tie it to one task.
+        self._task = asyncio.create_task(self._serve(), name="apportion dispatcher")
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stop()
+        self._task.cancel()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([self._task])
+        if self._failure is not None:
+            raise self._failure
+
+    def send(self, *requests: Request) -> None:
+        """Sends one batch, from any thread. It is handled in order, and then cycles run until nothing changes.
+
+        Replies may arrive before this returns. Raises `NotRunning` outside the block.
+        """
+        if not self.running:
+            raise NotRunning("the scheduler is not running")
+        if self._unfinished or self._inline or get_ident() != self.thread:
+            self.enqueue(*requests)
+            return
+        self._inline = True
+        try:
+            self._admit(requests)
+            if self._runtime.run(until=perf_counter() + SLICE_SECONDS):
+                self._set_alarm()
+            else:
+                self.enqueue()
+        except Exception as failure:
+            self._fail(failure)
+        finally:
+            self._inline = False
+
+    def enqueue(self, *requests: Request) -> None:
+        """As `send`, but never runs the scheduler inline, and does nothing once it has stopped. Safe in a finaliser."""
+        if self.running:
+            self._submit(Batch(requests))
+
+    async def call(self, *requests: Request) -> None:
+        """As `send`, and returns when the batch has taken effect. If cancelled, it still takes effect."""
+        await self._complete(Batch(requests, None, aiologic.Event()))
+
+    async def inspect(self, query: Query[View]) -> list[View]:
+        """The views that answer a question, taken after all earlier batches have settled."""
+        return cast("list[View]", await self._complete(Batch((), query, aiologic.Event())))
+
+    async def audit(self) -> list[Problem]:
+        """Compares the ledger with the books of the nodes and applications. A sound scheduler gives no problems."""
+        return audit(await self.inspect(DescribeBooks()))
+
+    def listen(self, listener: Callable[[Event], None]) -> Callable[[], None]:
+        """Calls `listener`, on the scheduler's loop, for each event from now on. Returns the way to stop that."""
+        self._runtime.listeners.append(listener)
+        return lambda: self._runtime.listeners.remove(listener)
+
+    def _submit(self, batch: Batch) -> None:
+        self._unfinished.add(batch)
+        self._ingress.put(batch)
+
+    async def _complete(self, batch: Batch) -> list[Any]:
+        assert batch.done is not None
+        if self.running:
+            self._submit(batch)
+        if self.running:  # Tested again: a stop on another thread may have missed this batch.
+            await batch.done
+        if batch.views is None:
+            raise NotRunning("the scheduler is not running")
+        return batch.views
+
+    def _admit(self, requests: Sequence[Request]) -> None:
+        self._runtime.now = self.clock.now_ns()
+        for request in requests:
+            self._system.post(request)
+
+    async def _serve(self) -> None:
+        self._slice_ends = 0.0
+        try:
+            while True:
+                idle = not self._ingress
+                batch = await self._ingress.async_get()
+                if idle:
+                    self._slice_ends = perf_counter() + SLICE_SECONDS
+                await self._settle()  # What an inline caller had no time to finish comes before any new input.
+                self._admit(batch.requests)
+                await self._settle()
+                views = [] if batch.query is None else self._system.ask(batch.query)
+                await self._settle()
+                self._set_alarm()
+                self._unfinished.discard(batch)
+                if batch.done is not None:
+                    batch.views = views
+                    batch.done.set()
+        except Exception as failure:
+            self._fail(failure)
+        finally:
+            self._stop()
+
+    async def _settle(self) -> None:
+        while not self._runtime.run(until=self._slice_ends):
+            await asyncio.sleep(0)
+            self._slice_ends = perf_counter() + SLICE_SECONDS
+
+    def _set_alarm(self) -> None:
+        """An alarm that is too early stays: one needless wake-up costs less than moving it for every lease."""
+        deadline = self._runtime.next_deadline()
+        if deadline is not None and (self._alarm_at is None or deadline < self._alarm_at):
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self.clock.call_at(deadline, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm = self._alarm_at = None
+        if self.running:
+            self.send()
+
+    def _fail(self, failure: Exception) -> None:
+        self._failure = failure
+        self.log.error("the scheduler has stopped on a broken invariant", exc_info=failure)
+        self._stop()
+        self._task.cancel()
+
+    def _stop(self) -> None:
+        if not self.running:
+            return
+        self.running = False
+        self._unwatch()
+        if self._alarm is not None:
+            self._alarm.cancel()
+        for batch in self._unfinished.copy():
+            if batch.done is not None:
+                batch.done.set()
+        if self._on_stop is not None:
+            self._on_stop()

@@ -1,0 +1,148 @@
+"""Mailboxes, timers, and the loop that runs the actors which have mail.
+
+An actor is not a task: handlers are plain functions, and one loop calls them. The order of work is fixed, so the same
+input always gives the same output: mail, then the next input, then cycles, then chores.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from time import perf_counter
+from typing import Any, ClassVar, TypeVar, get_args
+
+from structlog.typing import BindableLogger
+
+from apportion.core.events import Event, EventKind
+
+Handler = TypeVar("Handler", bound=Callable[..., None])
+
+
+class Address:
+    """All that one actor holds of another."""
+
+    __slots__ = ("_actor", "_handlers", "_mailbox", "_ready")
+
+    def __init__(self, runtime: Runtime, actor: Actor) -> None:
+        self._actor: Actor | None = actor
+        self._handlers = actor.handlers
+        self._mailbox: deque[object] = deque()
+        self._ready = runtime._ready
+
+    def send(self, message: object) -> None:
+        self._mailbox.append(message)
+        self._ready.append(self)
+
+
+def handles(*messages: Any) -> Callable[[Handler], Handler]:
+    """Marks a method as the handler of these message classes, or of each member of a union."""
+
+    def mark(method: Handler) -> Handler:
+        vars(method)["handles"] = [kind for message in messages for kind in get_args(message) or (message,)]
+        return method
+
+    return mark
+
+
+class Actor:
+    handlers: ClassVar[dict[type, Callable[[Any, Any], None]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        marked = (method for method in vars(cls).values() if hasattr(method, "handles"))
+        cls.handlers = cls.handlers | {kind: method for method in marked for kind in method.handles}
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.runtime = runtime
+        self.address = Address(runtime, self)
+        runtime.actors += 1
+
+    def stop(self) -> None:
+        """Mail that arrives from now on is dropped. The actor cancels its own timers."""
+        self.address._actor = None
+        self.runtime.actors -= 1
+
+
+class Timer:
+    __slots__ = ("address", "at", "message")
+
+    def __init__(self, at: int, address: Address, message: object) -> None:
+        self.at = at
+        self.address: Address | None = address
+        self.message = message
+
+
+class Runtime:
+    def __init__(self, now: int, log: BindableLogger) -> None:
+        self.now = now
+        self.log: Any = log
+        self.actors = 0
+        self.timers = 0
+        self.listeners: list[Callable[[Event], None]] = []
+        self.inputs: deque[tuple[Address, object]] = deque()
+        """Each is delivered only when all that the one before it caused is done."""
+        self.cycles: deque[tuple[Address, object]] = deque()
+        self.chores: deque[tuple[Address, object]] = deque()
+        self._ready: deque[Address] = deque()
+        self._deadlines: list[tuple[int, int, Timer]] = []
+        self._serial = count()
+
+    def run(self, *, until: float | None = None, cycles: bool = True) -> bool:
+        """Works until nothing is left, or `perf_counter` passes `until` between two steps. True if nothing is left."""
+        ready, deadlines = self._ready, self._deadlines
+        while True:
+            while ready:
+                address = ready.popleft()
+                message = address._mailbox.popleft()
+                if (actor := address._actor) is not None:
+                    address._handlers[type(message)](actor, message)
+            if until is not None and perf_counter() > until:
+                return False
+            if deadlines and deadlines[0][0] <= self.now:
+                timer = heapq.heappop(deadlines)[2]
+                if timer.address is None:
+                    continue
+                address, message = timer.address, timer.message
+                timer.address = None
+                self.timers -= 1
+            elif self.inputs:
+                address, message = self.inputs.popleft()
+            elif cycles and (work := self.cycles or self.chores):
+                address, message = work.popleft()
+            else:
+                return True
+            address._mailbox.append(message)
+            ready.append(address)
+
+    def send_at(self, at: int, address: Address, message: object) -> Timer:
+        timer = Timer(at, address, message)
+        heapq.heappush(self._deadlines, (at, next(self._serial), timer))
+        self.timers += 1
+        return timer
+
+    def cancel(self, timer: Timer | None) -> None:
+        """A timer fires only while no mail is in flight, so a cancelled one is never delivered late."""
+        if timer is None or timer.address is None:
+            return
+        timer.address = timer.message = None
+        self.timers -= 1
+        if len(self._deadlines) > 2 * self.timers + 64:
+            self._deadlines[:] = [entry for entry in self._deadlines if entry[2].address is not None]
+            heapq.heapify(self._deadlines)
+
+    def next_deadline(self) -> int | None:
+        deadlines = self._deadlines
+        while deadlines and deadlines[0][2].address is None:
+            heapq.heappop(deadlines)
+        return deadlines[0][0] if deadlines else None
+
+    def emit(self, kind: EventKind, partition: str, **fields: Any) -> None:
+        """On a hot path, test `listeners` first, so that the arguments are not built either."""
+        if self.listeners:
+            event = Event(kind=kind, time_ns=self.now, partition=partition, **fields)
+            for listener in tuple(self.listeners):
+                try:
+                    listener(event)
+                except Exception:
+                    self.log.exception("an event listener failed")

@@ -1,0 +1,113 @@
+"""The actors of one scheduler, driven by hand. `Dispatcher` drives them from an event loop."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import structlog
+from structlog.typing import BindableLogger
+
+from apportion.actors.cluster import Cluster
+from apportion.actors.internal import Answer, Configure, Inspect
+from apportion.actors.runtime import Actor, Runtime, handles
+from apportion.core.audit import DescribeBooks, Problem, audit
+from apportion.core.config import Config
+from apportion.core.messages import Allocated, Predicates, Release, Reply, Request
+from apportion.core.views import Query, View
+
+# Without a handler of its own, logging would print warnings to stderr for a host that has set none up.
+logging.getLogger("apportion").addHandler(logging.NullHandler())
+
+
+def standard_logger() -> Any:
+    """structlog over the standard `apportion` logger, whatever the host has configured structlog to do."""
+    return structlog.wrap_logger(
+        logging.getLogger("apportion"),
+        wrapper_class=structlog.stdlib.BoundLogger,
+        processors=[
+            structlog.stdlib.filter_by_level,
+            structlog.processors.format_exc_info,
+            structlog.processors.KeyValueRenderer(key_order=["event"]),
+        ],
+    ).bind()
+
+
+class Outbox(Actor):
+    """The RM's address. It hands replies to the host's callback, and collects the answers to questions."""
+
+    def __init__(self, system: System, on_reply: Callable[[Reply], None]) -> None:
+        super().__init__(system.runtime)
+        self._system = system
+        self._on_reply = on_reply
+        self.answers: list[Any] = []
+
+    @handles(*Reply.__subclasses__())
+    def _reply(self, reply: Reply) -> None:
+        try:
+            self._on_reply(reply)
+        except Exception:
+            self.runtime.log.exception("the resource manager's callback failed", reply=reply)
+            if isinstance(reply, Allocated):  # Nobody would ever release what the RM has not taken note of.
+                self._system.post(Release(reply.app, reply.key, partition=reply.partition, rm=self._system.rm))
+
+    @handles(Answer)
+    def _answer(self, answer: Answer) -> None:
+        self.answers += answer.views
+
+
+class System:
+    """Not thread-safe. `now` is in Unix nanoseconds, and moves only when the driver moves it."""
+
+    def __init__(
+        self,
+        on_reply: Callable[[Reply], None],
+        *,
+        now: int = 0,
+        predicates: Predicates | None = None,
+        logger: BindableLogger | None = None,
+    ) -> None:
+        self.runtime = Runtime(now, logger or standard_logger())
+        self.rm = "rm"
+        self._outbox = Outbox(self, on_reply)
+        self._cluster = Cluster(self.runtime, self._outbox.address, predicates).address
+
+    def configure(self, config: Config) -> None:
+        """Registers or reloads with a configuration that is already parsed, which may be one that no text gives."""
+        self.post(Configure(config))
+
+    def post(self, request: Request) -> None:
+        """Queues a message. One posted from the reply callback is handled before the next cycle."""
+        self.rm = request.rm
+        self.runtime.inputs.append((self._cluster, request))
+
+    def send(self, requests: Iterable[Request]) -> None:
+        """Handles a batch, then runs cycles until nothing changes."""
+        for request in requests:
+            self.post(request)
+        self.runtime.run()
+
+    def advance_to(self, instant: int) -> None:
+        """Moves the clock, and settles at each deadline on the way."""
+        runtime = self.runtime
+        while (deadline := runtime.next_deadline()) is not None and deadline <= instant:
+            runtime.now = max(runtime.now, deadline)
+            runtime.run()
+        runtime.now = max(runtime.now, instant)
+
+    def ask(self, query: Query[View]) -> list[View]:
+        """Queues a question. The list that it returns fills as the actors run."""
+        self._outbox.answers = []
+        self.runtime.inputs.append((self._cluster, Inspect(query)))
+        return self._outbox.answers
+
+    def inspect(self, query: Query[View]) -> list[View]:
+        views = self.ask(query)
+        self.runtime.run()
+        self._outbox.answers = []
+        return views
+
+    def audit(self) -> list[Problem]:
+        """Compares the ledger with the books of the nodes and applications. A sound scheduler gives no problems."""
+        return audit(self.inspect(DescribeBooks()))

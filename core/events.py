@@ -1,0 +1,61 @@
+"""What happens, for those who listen. No event is built while nobody does."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from apportion.core.reasons import AnyReason
+from apportion.core.resources import Resources
+
+
+class EventKind(StrEnum):
+    """What an `Event` reports."""
+
+    QUEUE_ADDED = "queue added"
+    QUEUE_CHANGED = "queue changed"
+    QUEUE_REMOVED = "queue removed"
+    QUOTA_PREEMPTED = "quota preempted"
+    NODE_ADDED = "node added"
+    NODE_REJECTED = "node rejected"
+    NODE_RESIZED = "node resized"
+    NODE_DRAINED = "node drained"
+    NODE_UNDRAINED = "node undrained"
+    NODE_REMOVED = "node removed"
+    FOREIGN_ADDED = "foreign added"
+    FOREIGN_REMOVED = "foreign removed"
+    APP_ADDED = "application added"
+    APP_MOVED = "application moved"
+    APP_REMOVED = "application removed"
+    ASKED = "asked"
+    ASK_REJECTED = "ask rejected"
+    WITHDRAWN = "withdrawn"
+    QUOTA_EXCEEDED = "quota exceeded"
+    QUOTA_AVAILABLE = "quota available"
+    PREDICATES_FAILED = "predicates failed"
+    RESERVED = "reserved"
+    UNRESERVED = "unreserved"
+    ALLOCATED = "allocated"
+    PREEMPTED = "preempted"
+    RELEASED = "released"
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """One thing that happened. Fields that do not apply to its kind are empty."""
+
+    kind: EventKind
+    time_ns: int
+    partition: str
+    queue: str = ""
+    app: str = ""
+    name: str = ""
+    """The name of a lease, or the key of an ask."""
+    node: str = ""
+    user: str = ""
+    resources: Resources | None = None
+    detail: str = ""
+    """The state entered, the type of a release, the cause of an `UNRESERVED`, or `configured` or `dynamic`."""
+    reason: AnyReason | None = None
+    waited: float | None = None
+    """For `ALLOCATED`: seconds since the ask was created."""

@@ -1,0 +1,194 @@
+"""Questions about the scheduler's state, and the frozen views that answer them. Instants are Unix nanoseconds."""
+
+from __future__ import annotations
+
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from apportion.core.config import Config
+from apportion.core.config.model import PartitionConfig
+from apportion.core.messages import DEFAULT_PARTITION, Ask, Foreign, Units
+from apportion.core.queues.spec import QueueSpec
+from apportion.core.reasons import AnyReason
+from apportion.core.resources import NOTHING, Number, Resources
+from apportion.core.states import AppState
+
+View = TypeVar("View")
+
+
+class QueueView(Struct, frozen=True, kw_only=True):
+    spec: QueueSpec
+    max: Resources | None
+    """The queue's own maximum; for root, the capacity of all nodes."""
+    allocated: Resources
+    pending: Resources
+    preempting: Resources
+    headroom: Resources
+    priority: int
+    running: int
+    starting: tuple[str, ...]
+    waiting: int
+    """Pending asks."""
+
+
+class PartitionView(Struct, frozen=True, kw_only=True):
+    name: str
+    config: PartitionConfig
+    queues: tuple[QueueView, ...]
+    """Parents before children, so root is first."""
+    nodes: tuple[str, ...]
+    applications: dict[str, tuple[str, AppState]]
+    """The queue and state of each live application."""
+    records: dict[AppState, int]
+    allocations: int
+
+
+class ClusterView(Struct, frozen=True, kw_only=True):
+    rm: str
+    config: Config
+    started: int
+    now: int
+
+
+class NodeAllocation(Struct, frozen=True):
+    ask: Ask
+    created: int
+    units: Units
+
+
+class NodeView(Struct, frozen=True, kw_only=True):
+    node: str
+    attributes: dict[str, str]
+    schedulable: bool
+    capacity: Resources
+    units: Units
+    allocated: Resources
+    occupied: Resources
+    """By foreign work."""
+    free: Resources
+    allocations: tuple[NodeAllocation, ...]
+    foreign: tuple[tuple[Foreign, int], ...]
+    """Each with its time of arrival."""
+    reservations: tuple[tuple[str, str], ...]
+    """Each an (app, key)."""
+
+
+class LogEntry(Struct, frozen=True):
+    message: str
+    count: int
+    last: int
+
+
+class AskView(Struct, frozen=True, kw_only=True):
+    ask: Ask
+    created: int
+    state: Literal["pending", "replacing", "allocated"]
+    node: str = ""
+    reserved: str = ""
+    preempted: bool = False
+    replaced_created: int | None = None
+    """The creation time of the placeholder that it replaced."""
+    reason: AnyReason | None = None
+    """Why it is pending. This and the fields below are filled in for pending asks only."""
+    log: tuple[LogEntry, ...] = ()
+    attempted: bool = False
+    needs_capacity: bool = False
+    caused_preemption: bool = False
+
+
+class TaskGroupView(Struct, frozen=True):
+    name: str
+    size: Resources
+    count: int = 0
+    replaced: int = 0
+    timed_out: int = 0
+
+
+class ApplicationView(Struct, frozen=True, kw_only=True):
+    app: str
+    partition: str
+    queue: str
+    user: str
+    groups: tuple[str, ...]
+    state: AppState
+    submitted: int
+    serial: int
+    """The order in which applications were added."""
+    state_log: tuple[tuple[int, AppState], ...]
+    finished: int | None = None
+    rejection: AnyReason | None = None
+    asks: tuple[AskView, ...] = ()
+    allocated: Resources = NOTHING
+    """Without placeholders."""
+    placeholders: Resources = NOTHING
+    pending: Resources = NOTHING
+    peak: Resources = NOTHING
+    task_groups: tuple[TaskGroupView, ...] = ()
+    backoff_until: int | None = None
+
+
+class AccountView(Struct, frozen=True, kw_only=True):
+    """What one user or group has on one queue, its subtree included."""
+
+    who: Literal["user", "group"]
+    name: str
+    queue: str
+    allocated: Resources
+    running: tuple[str, ...]
+    max_resources: Resources | None
+    max_applications: int
+    charged: dict[str, str]
+    """For a user: the group that each running application is charged to, if any."""
+
+
+class LeaseView(Struct, frozen=True, kw_only=True):
+    """A lease, or one member of a gang. `waited` is in seconds. A waiting one has a `reason` and no `node`."""
+
+    name: str
+    queue: str
+    user: str
+    resources: dict[str, Number]
+    priority: int
+    waited: float
+    node: str | None = None
+    units: Units = {}
+    reason: AnyReason | None = None
+
+
+class Query(Struct, Generic[View], frozen=True, tag=True):
+    """The base of every question. Each is answered by any number of views; unknown names give none."""
+
+
+class DescribeCluster(Query[ClusterView], frozen=True):
+    pass
+
+
+class DescribePartitions(Query[PartitionView], frozen=True):
+    pass
+
+
+class DescribeNodes(Query[NodeView], frozen=True):
+    partition: str = DEFAULT_PARTITION
+    nodes: tuple[str, ...] | None = None
+
+
+class DescribeApplications(Query[ApplicationView], frozen=True):
+    """Live applications."""
+
+    partition: str = DEFAULT_PARTITION
+    apps: tuple[str, ...] | None = None
+
+
+class DescribeRecords(Query[ApplicationView], frozen=True):
+    """Rejected, completed and failed applications, oldest first."""
+
+    partition: str = DEFAULT_PARTITION
+
+
+class DescribeAccounts(Query[AccountView], frozen=True):
+    partition: str = DEFAULT_PARTITION
+
+
+class DescribeLeases(Query[LeaseView], frozen=True):
+    partition: str = DEFAULT_PARTITION
