@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from apportion.core.queues.acl import Acl
+from apportion.core.queues.filters import Filter
 from apportion.core.resources import Resources
 
 
@@ -19,8 +21,46 @@ class Limit(Struct, frozen=True, kw_only=True):
     max_applications: int = 0
 
 
+class ChildTemplate(Struct, frozen=True, kw_only=True):
+    """The settings of a new dynamic leaf."""
+
+    max_applications: int = 0
+    properties: dict[str, str] = {}
+    guaranteed: Resources | None = None
+    max: Resources | None = None
+
+
+class QueueConfig(Struct, frozen=True, kw_only=True):
+    """One queue as the file has it, before inheritance. A quota with no amount above zero is `None`."""
+
+    path: str
+    is_leaf: bool
+    guaranteed: Resources | None = None
+    max: Resources | None = None
+    max_applications: int = 0
+    properties: dict[str, str] = {}
+    submit_acl: Acl = Acl()
+    admin_acl: Acl = Acl()
+    child_template: ChildTemplate | None = None
+    limits: tuple[Limit, ...] = ()
+
+
+class PlacementRule(Struct, frozen=True, kw_only=True):
+    name: Literal["provided", "user", "tag", "fixed"]
+    value: str = ""
+    """In lower case."""
+    create: bool = False
+    filter: Filter | None = None
+    parent: PlacementRule | None = None
+
+
 class PartitionConfig(Struct, frozen=True, kw_only=True):
     name: str
+    queues: tuple[QueueConfig, ...] = (QueueConfig(path="root", is_leaf=False),)
+    """Depth first, in the order of the file, starting with root."""
+    rules: tuple[PlacementRule, ...] = (PlacementRule(name="provided"),)
+    sidestep_clashes: bool = False
+    """Whether a name that is in use as a parent, or lies below a leaf, gets a leaf close by. No file can say that."""
     node_sort: Literal["fair", "binpacking"] = "fair"
     node_weights: dict[str, float] | None = None
     """The effective weights. `None` weighs every type that a node has equally; no file can say that."""

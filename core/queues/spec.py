@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from msgspec import Struct
 
-from apportion.core.config.model import Limit
+from apportion.core.config.model import ChildTemplate, Limit
+from apportion.core.queues.properties import QueuePolicy
 from apportion.core.resources import Resources
-from apportion.core.time import SECOND
 
-
-class QueuePolicy(Struct, frozen=True, kw_only=True):
-    """A queue's properties, parsed. Durations are nanoseconds."""
-
-    fair: bool = False
-    sort_by_priority: bool = True
-    priority_fence: bool = False
-    priority_offset: int = 0
-    preemption: Literal["default", "fence", "disabled"] = "default"
-    preemption_delay: int = 30 * SECOND
-    quota_preemption_delay: int = 0
-    backoff_misses: int = 0
-    backoff_delay: int = 30 * SECOND
-    max_waiting: int | None = None
-    max_waiting_per_user: int | None = None
+__all__ = ["QueuePolicy", "QueueSpec"]
 
 
 class QueueSpec(Struct, frozen=True, kw_only=True):
@@ -41,3 +25,5 @@ class QueueSpec(Struct, frozen=True, kw_only=True):
     properties: dict[str, str] = {}
     """As an operator sees them, inherited ones included."""
     policy: QueuePolicy = QueuePolicy()
+    child_template: ChildTemplate | None = None
+    """What a new dynamic leaf below this parent gets: its own template, or the nearest one above."""

@@ -1,0 +1,153 @@
+"""Amounts and durations as people write them: `512Gi`, `500m`, `0.25`, `1m30s`."""
+
+from __future__ import annotations
+
+import math
+import re
+import reprlib
+from collections.abc import Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from fractions import Fraction
+from numbers import Rational, Real
+from typing import Final
+
+from apportion.core.resources import UNIT, VCORE, Resources, scale_of
+from apportion.core.time import HOUR, MILLISECOND, MINUTE, SECOND
+
+MAX_INT64: Final = 2**63 - 1
+MAX_AMOUNT: Final = MAX_INT64 * UNIT
+MAX_TYPES: Final = 64
+MAX_TYPE_NAME: Final = 512
+MAX_DURATION_TEXT: Final = 128
+
+_CORE: Final = scale_of(VCORE)
+_QUANTITY: Final = re.compile(r"([0-9]++)\s*+([A-Za-z]*+)", re.ASCII)
+_FACTORS: Final = {
+    "": 1,
+    **{suffix: 1000**power for power, suffix in enumerate("kMGTPE", start=1)},
+    **{f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", start=1)},
+}
+_TOO_LARGE: Final = "is more than 2^63-1 base units"
+
+_DURATION_PART: Final = re.compile(r"([0-9]++\.?+[0-9]*+|\.[0-9]++)(ns|[u\u00b5\u03bc]s|ms|s|m|h)")
+_DURATION: Final = re.compile(rf"\+?(?:{_DURATION_PART.pattern})+")
+_TIME_UNITS: Final = {"ns": 1, "ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR} | dict.fromkeys(
+    ("us", "\u00b5s", "\u03bcs"), 1000
+)
+
+
+class QuantityError(ValueError):
+    """An amount of a resource that cannot be read."""
+
+
+def shown(value: object) -> str:
+    """Someone's input for a message: quoted, on one line, and cut short."""
+    if isinstance(value, Rational) and max(abs(int(value.numerator)), int(value.denominator)) >> 256:
+        return "a number of more than 75 digits"  # `repr` refuses the longest.
+    short = reprlib.Repr()
+    short.maxstring = short.maxother = 100
+    try:
+        return short.repr(value)
+    except ValueError:
+        return f"a {type(value).__name__}"
+
+
+def parse_resources(amounts: Mapping[str, object], *, round_up: bool = True) -> Resources:
+    """Read a request or a capacity, whose amounts are quantities (`"512Gi"`) or numbers. Zeros are left out.
+
+    A number finer than a thousandth is rounded up, or down if `round_up` is false.
+    """
+    if type(amounts) is not dict and not isinstance(amounts, Mapping):
+        raise QuantityError(f"resources must map each type to an amount, as in {{'gpu': 1}}, not {shown(amounts)}")
+    if len(amounts) > MAX_TYPES:
+        raise QuantityError(f"{len(amounts)} resource types are more than the limit of {MAX_TYPES}")
+    parsed = {}
+    for kind, value in amounts.items():
+        if type(kind) is not str or not 0 < len(kind) <= MAX_TYPE_NAME:
+            kind = _type_name(kind)
+        if type(value) is int and 0 < value <= MAX_INT64 // 1000:
+            parsed[kind] = value * (_CORE if kind == VCORE else UNIT)
+        elif amount := _amount(kind, value, round_up):
+            parsed[kind] = amount
+    return Resources(parsed)
+
+
+def parse_quantity(kind: str, text: str) -> int:
+    """The amount that a quantity of `queues.yaml` stands for: whole digits and an optional suffix."""
+    match = _QUANTITY.fullmatch(text.strip())
+    if match is None:
+        example = "2 or 500m" if kind == VCORE else "8, 500M or 1536Mi"
+        raise _refusal(kind, text, f"is not a quantity: write a whole number with an optional suffix, as in {example}")
+    digits, suffix = match.groups()
+    if suffix == "m" and kind == VCORE:
+        scale = UNIT
+    elif suffix in _FACTORS:
+        scale = _FACTORS[suffix] * scale_of(kind)
+    else:
+        known = " ".join(_FACTORS).strip()
+        raise _refusal(kind, text, f"has an unknown suffix: use one of {known}, or m for vcore only")
+    whole = parse_unsigned(digits)
+    if whole is None or whole * scale > MAX_AMOUNT:
+        raise _refusal(kind, text, _TOO_LARGE)
+    return whole * scale
+
+
+def parse_unsigned(text: str) -> int | None:
+    """A decimal integer of 64 bits without a sign, or `None` if the text is anything else."""
+    digits = text.lstrip("0") or "0"
+    if text.isascii() and text.isdigit() and len(digits) <= 20 and int(digits) < 2**64:
+        return int(digits)
+    return None
+
+
+def parse_duration(text: str) -> int | None:
+    """The nanoseconds in a duration such as `1m30s` or `1.5h`, or `None` unless it is one and is above zero."""
+    if len(text) > MAX_DURATION_TEXT or not _DURATION.fullmatch(text):
+        return None
+    duration = sum(int(Fraction(number) * _TIME_UNITS[unit]) for number, unit in _DURATION_PART.findall(text))
+    return duration if 0 < duration <= MAX_INT64 else None
+
+
+def _type_name(kind: object) -> str:
+    if isinstance(kind, str) and 0 < len(kind) <= MAX_TYPE_NAME:
+        return str.__str__(kind)  # The value of an enum member, where `str()` may give its name.
+    raise QuantityError(f"a resource type must be text of 1 to {MAX_TYPE_NAME} characters, not {shown(kind)}")
+
+
+def _amount(kind: str, value: object, round_up: bool) -> int:
+    if isinstance(value, str):
+        return parse_quantity(kind, value)
+    number = _exact(value)
+    if number is None:
+        raise _refusal(kind, value, "is not a finite number or a quantity")
+    if number < 0:
+        raise _refusal(kind, value, "is negative")
+    if number > MAX_INT64:
+        raise _refusal(kind, value, _TOO_LARGE)
+    if isinstance(number, Decimal):
+        # Not by way of Fraction, which would work out every digit of 1e-999999999.
+        context = Context(prec=28, rounding=ROUND_CEILING if round_up else ROUND_FLOOR, traps=[])
+        thousandths = int(number.quantize(Decimal("0.001"), context=context).scaleb(3, context))
+    else:
+        thousandths = math.ceil(number * 1000) if round_up else math.floor(number * 1000)
+    amount = thousandths * scale_of(kind) // 1000
+    if amount > MAX_AMOUNT:
+        raise _refusal(kind, value, _TOO_LARGE)
+    return amount
+
+
+def _exact(value: object) -> Decimal | Fraction | None:
+    """A finite number as it prints, so that 0.1 is one tenth."""
+    if isinstance(value, bool) or not isinstance(value, float | Decimal | Real):
+        return None
+    try:
+        if isinstance(value, Rational):
+            return Fraction(int(value.numerator), int(value.denominator))
+        number = Decimal(str(value))
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    return number if number.is_finite() else None
+
+
+def _refusal(kind: str, value: object, problem: str) -> QuantityError:
+    return QuantityError(f"the amount of {shown(kind)}, {shown(value)}, {problem}")

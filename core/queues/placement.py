@@ -1,0 +1,174 @@
+"""Placement rules: from an application to the path of its leaf. Nothing here changes a queue."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+from msgspec import Struct
+
+from apportion.core.config.model import PartitionConfig, PlacementRule
+from apportion.core.quantities import shown
+from apportion.core.queues.filters import Filter
+from apportion.core.queues.names import (
+    DEFAULT_QUEUE,
+    MAX_QUEUE_DEPTH,
+    QUEUE_NAME_RULE,
+    RECOVERY_QUEUE,
+    ROOT,
+    is_within,
+    parent_of,
+    valid_path,
+)
+from apportion.core.queues.queue import Queue
+from apportion.core.queues.tags import tag_value
+from apportion.core.reasons import NoPlacement, PlacementFailed
+
+_DOT: Final = "_dot_"
+_LONGEST_NAME_IN_A_REASON: Final = 256
+
+
+class Applicant(Struct, frozen=True):
+    user: str
+    groups: tuple[str, ...]
+    queue: str
+    tags: Mapping[str, str]
+    forced: bool
+
+
+class _Nothing(Struct, frozen=True):
+    """A rule yields no queue. `missing` is the one that it would have had to create."""
+
+    missing: str = ""
+
+
+def choose(config: PartitionConfig, queues: Mapping[str, Queue], who: Applicant) -> str | NoPlacement | PlacementFailed:
+    """The path of a leaf that exists or can be created."""
+    detail = ""
+    for rule in config.rules:
+        path = _evaluate(rule, queues, who)
+        if isinstance(path, str):
+            if config.sidestep_clashes:
+                path = _clear_of_clashes(path, queues)
+            detail = _objection(path, queues, who)
+            if not detail:
+                return _if_creatable(path, queues)
+        elif isinstance(path, PlacementFailed):
+            return _recovery(queues) if who.forced else path
+        elif path.missing:
+            detail = f"{path.missing} does not exist"
+    if who.forced:
+        return _recovery(queues)
+    if DEFAULT_QUEUE in queues:
+        objection = _objection(DEFAULT_QUEUE, queues, who)
+        if not objection:
+            return DEFAULT_QUEUE
+        detail = detail or objection
+    return NoPlacement(who.user, detail or f"no rule names one, and there is no {DEFAULT_QUEUE}")
+
+
+def _evaluate(rule: PlacementRule, queues: Mapping[str, Queue], who: Applicant) -> str | _Nothing | PlacementFailed:
+    if rule.name == "fixed":
+        text, full = rule.value, is_within(rule.value, ROOT)
+    elif rule.name == "user":
+        text, full = who.user, False
+    else:
+        text = who.queue if rule.name == "provided" else tag_value(who.tags, rule.value)
+        full = text.startswith("root.")
+    if not text or (rule.filter is not None and not rule.filter.lets_through(who.user, who.groups)):
+        return _Nothing()
+
+    name = text if full or rule.name == "fixed" else text.replace(".", _DOT)
+    if not valid_path(name):
+        return PlacementFailed(text[:_LONGEST_NAME_IN_A_REASON], QUEUE_NAME_RULE)
+    path = name.lower()
+    if not full:
+        parent = ROOT if rule.parent is None else _evaluate(rule.parent, queues, who)
+        if not isinstance(parent, str):
+            return parent
+        path = f"{parent}.{path}"
+        if parent in queues and queues[parent].spec.is_leaf:
+            return PlacementFailed(path, f"{parent} is a leaf, so it has no children")
+    if path in queues:
+        return path
+    if path.count(".") > MAX_QUEUE_DEPTH:
+        return PlacementFailed(path[:_LONGEST_NAME_IN_A_REASON], f"it is more than {MAX_QUEUE_DEPTH} levels deep")
+    return path if rule.create else _Nothing(path)
+
+
+def _nearest(path: str, queues: Mapping[str, Queue]) -> Queue:
+    """The queue itself, or its closest ancestor that exists."""
+    while path not in queues:
+        path = parent_of(path)
+    return queues[path]
+
+
+def _objection(path: str, queues: Mapping[str, Queue], who: Applicant) -> str:
+    """Why the next rule must be tried; empty if the choice is final."""
+    if is_within(path, RECOVERY_QUEUE):
+        return f"{RECOVERY_QUEUE} is kept for recovery"
+    queue = _nearest(path, queues)
+    if not queue.admits(who.user, who.groups):
+        return f"no ACL admits {shown(who.user)} to {path}"
+    if queue.spec.path != path:
+        return ""
+    if not queue.spec.is_leaf:
+        return f"{path} is a parent, and only leaves take work"
+    return f"{path} is draining" if queue.spec.draining else ""
+
+
+def _if_creatable(path: str, queues: Mapping[str, Queue]) -> str | PlacementFailed:
+    nearest = _nearest(path, queues).spec
+    if nearest.path == path:
+        return path
+    if nearest.is_leaf:
+        return PlacementFailed(path, f"{nearest.path} is a leaf, so it has no children")
+    return PlacementFailed(path, f"{nearest.path} is draining") if nearest.draining else path
+
+
+def _recovery(queues: Mapping[str, Queue]) -> str | PlacementFailed:
+    if RECOVERY_QUEUE in queues and not queues[RECOVERY_QUEUE].spec.is_leaf:
+        return PlacementFailed(RECOVERY_QUEUE, "the configuration makes it a parent")
+    return RECOVERY_QUEUE
+
+
+def _clear_of_clashes(path: str, queues: Mapping[str, Queue]) -> str:
+    """`root.a.b` becomes `root.a_dot_b` while `root.a` is a leaf; `root.a` becomes `root.a.default` while a parent.
+
+    Where every queue is made on demand, a clash depends on who else is running, so a refusal would come at random.
+    """
+    nearest = _nearest(path, queues).spec
+    if nearest.is_leaf:
+        path = nearest.path + path.removeprefix(nearest.path).replace(".", _DOT)
+    while path in queues and not queues[path].spec.is_leaf:
+        path += ".default"
+    return path
+
+
+def rules_as_data(rules: Iterable[PlacementRule]) -> list[dict[str, Any]]:
+    """The rules in the form of YuniKorn's REST API, with the built-in recovery rule last."""
+    return [*map(_rule_as_data, rules), {"name": "recovery", "parameters": {"queue": RECOVERY_QUEUE}}]
+
+
+def _rule_as_data(rule: PlacementRule) -> dict[str, Any]:
+    parameters = {"create": str(rule.create).lower()}
+    if rule.name == "fixed":
+        parameters |= {"qualified": str(is_within(rule.value, ROOT)).lower(), "queue": rule.value}
+    elif rule.name == "tag":
+        parameters["tagName"] = rule.value
+    data: dict[str, Any] = {"name": rule.name, "parameters": parameters}
+    if rule.filter is not None:
+        data["filter"] = _filter_as_data(rule.filter)
+    if rule.parent is not None:
+        data["parentRule"] = _rule_as_data(rule.parent)
+    return data
+
+
+def _filter_as_data(rule_filter: Filter) -> dict[str, Any]:
+    data: dict[str, Any] = {"type": "deny" if rule_filter.deny else "allow"}
+    for who, names in (("user", rule_filter.users), ("group", rule_filter.groups)):
+        if names is not None and names.expression:
+            data[f"{who}Exp"] = names.expression
+        elif names is not None and names.exact:
+            data[f"{who}List"] = sorted(names.exact)
+    return data
