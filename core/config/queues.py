@@ -7,7 +7,7 @@ from msgspec import Struct
 from apportion.core.config.bounds import MAX_ACL_NAMES, MAX_PROPERTIES, MAX_QUEUES
 from apportion.core.config.limits import LimitReader
 from apportion.core.config.model import ChildTemplate, QueueConfig
-from apportion.core.config.problems import MAX_WARNINGS, suggestion
+from apportion.core.config.problems import suggestion
 from apportion.core.config.reading import Reading
 from apportion.core.config.schema import Section
 from apportion.core.quantities import MAX_AMOUNT, shown
@@ -140,7 +140,9 @@ class _QueueReader:
             raise self._reading.error(line, f"the {key} of {path} is {shown(text)}: {error}") from None
         if ", " in text:
             self._reading.warn(line, f"the {key} of {path} has a space after a comma: the names after it are groups")
-        for name in acl.dropped[: MAX_WARNINGS + 1]:
+        for name in acl.dropped:
+            if self._reading.warnings_left_out:
+                break
             why = "counts only alone" if name == WILDCARD else "is not a valid name; admit such a user through a group"
             self._reading.warn(line, f"the {key} of {path} drops {shown(name)}, which {why}")
         return acl

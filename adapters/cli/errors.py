@@ -1,0 +1,51 @@
+"""How every command reports what stops it: one message on standard error, an exit status, and no traceback."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final, NoReturn
+
+import typer
+
+CHECK_FAILED: Final = 1
+BAD_INPUT: Final = 2
+
+
+def printable(text: str) -> str:
+    """Someone's text with its control characters spelled out, so that it cannot steer a terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def complain(problem: object) -> None:
+    typer.echo(f"error: {printable(str(problem))}", err=True)
+
+
+def refuse(problem: object) -> NoReturn:
+    """End the command. `problem` names the file, the place and the cause."""
+    complain(problem)
+    raise typer.Exit(BAD_INPUT)
+
+
+@contextmanager
+def refusing(*errors: type[Exception]) -> Iterator[None]:
+    """Within the block, these errors are bad input, and their text is the message."""
+    try:
+        yield
+    except errors as error:
+        refuse(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error)
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Wraps the imports that only work with an extra installed."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        if package in ("", "apportion"):
+            raise
+        refuse(
+            f"this needs the extra '{extra}' ({package} is not installed); "
+            f'in a clone of apportion, run: pip install ".[{extra}]"'
+        )
