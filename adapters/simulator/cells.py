@@ -1,0 +1,100 @@
+"""Numbers, lengths of time and names, as people write them. Each raises a `ValueError` that says what is wrong."""
+
+from __future__ import annotations
+
+import re
+import string
+import unicodedata
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Final, TypeAlias
+
+from apportion.core.quantities import QuantityError, parse_quantity, parse_resources
+from apportion.core.resources import scale_of
+from apportion.core.time import SECOND
+
+MAX_DIGITS: Final = 40
+MAX_SECONDS: Final = 10**11
+MAX_NAME: Final = 256
+
+DecimalMark: TypeAlias = Callable[[str], str | None]
+"""Given the one mark of a number like 1,234 or 1.234, the file's decimal mark if that is known."""
+
+_PLAIN: Final = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
+_GROUPED: Final = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_ELAPSED: Final = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d{1,9})?)")
+EITHER_WAY: Final = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+"""A number whose mark may start a fraction or set off thousands."""
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def _point(mark: str) -> str:
+    return "."
+
+
+def number(text: str, decimal_mark: DecimalMark = _point) -> int | Decimal:
+    if len(text) > MAX_DIGITS:
+        raise ValueError(f"is not a number of at most {MAX_DIGITS} characters")
+    if text.isdecimal():
+        return int(text)
+    if either := EITHER_WAY.fullmatch(text):
+        mark = either[1]
+        if (known := decimal_mark(mark)) is None:
+            raise ValueError(f"may be a fraction or thousands; write {text.replace(mark, '')} or {text}0")
+        text = text if known == mark else text.replace(mark, "")
+    elif grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped[1], "")
+    elif not _PLAIN.fullmatch(text):
+        raise ValueError("is not a number")
+    return Decimal(text.replace(",", "."))
+
+
+def whole(value: int | Decimal, lowest: int, highest: int) -> int:
+    if not lowest <= value <= highest or value != int(value):
+        raise ValueError(f"is not a whole number from {lowest:,} to {highest:,}")
+    return int(value)
+
+
+def as_nanoseconds(seconds: int | Decimal) -> int:
+    if seconds < 0:
+        raise ValueError("is negative")
+    if seconds > MAX_SECONDS:
+        raise ValueError(f"is more than {MAX_SECONDS:,} seconds; times are in seconds, not milliseconds")
+    return round(seconds * SECOND)
+
+
+def elapsed(text: str, decimal_mark: DecimalMark = _point) -> int:
+    """Seconds, or `[days-]hours:minutes:seconds`, in nanoseconds."""
+    if ":" not in text:
+        return as_nanoseconds(number(text, decimal_mark))
+    if not (match := _ELAPSED.fullmatch(text)):
+        raise ValueError("is neither seconds nor hours:minutes:seconds")
+    days, hours, minutes = (int(part or 0) for part in match.groups()[:3])
+    return as_nanoseconds(((days * 24 + hours) * 60 + minutes) * 60 + Decimal(match[4]))
+
+
+def amount(kind: str, text: str, *, round_up: bool, decimal_mark: DecimalMark = _point) -> int:
+    """A number, with or without a suffix of `queues.yaml`: `0.5`, `500m`, `1.5Gi`."""
+    digits = text.rstrip(string.ascii_letters)
+    suffix = text[len(digits) :]
+    value = number(digits.rstrip(), decimal_mark)
+    if value < 0:
+        raise ValueError("is negative")
+    try:
+        factor = Decimal(parse_quantity(kind, f"1{suffix}")) / scale_of(kind)
+    except QuantityError:
+        raise ValueError("has an unknown suffix; use k, M, G, T, Ki, Mi, Gi or Ti, or m for vcore") from None
+    try:
+        return parse_resources({kind: value * factor}, round_up=round_up).get(kind, 0)
+    except QuantityError:
+        raise ValueError("is too large") from None
+
+
+def name(text: str) -> str:
+    text = unicodedata.normalize("NFC", text)
+    if len(text) > MAX_NAME:
+        raise ValueError(f"is longer than {MAX_NAME} characters")
+    return text

@@ -1,0 +1,96 @@
+"""From a file, plain, gzipped or a tar archive, to lines of text, within stated limits."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import tarfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Final
+
+from msgspec import Struct
+
+from apportion.adapters.simulator.trace import InputError
+
+MAX_BYTES: Final = 256 << 20
+MAX_LINES: Final = 3_000_000
+MAX_LINE_BYTES: Final = 64 << 10
+MAX_ARCHIVE_ENTRIES: Final = 1000
+
+
+class TextFile(Struct, frozen=True):
+    source: str
+    """Its name in messages."""
+    stem: str
+    data: bytes
+
+    def lines(self) -> Iterator[str]:
+        # Latin-1 maps bytes to characters one to one, so this only splits; decoding each line lets an error name it.
+        for number, line in enumerate(io.TextIOWrapper(io.BytesIO(self.data), "latin-1"), 1):
+            try:
+                yield line.encode("latin-1").decode().removeprefix("\ufeff")
+            except UnicodeDecodeError:
+                raise InputError(self.source, number, "this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def read_files(path: Path) -> list[TextFile]:
+    """The file itself, or the CSV files in it if it is an archive."""
+    source = str(path)
+    try:
+        with path.open("rb") as file:
+            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)
+        _check_size(source, data)
+        is_archive = data[257:262] == b"ustar" and b"\0" in data[:257]
+        files = _unpack(source, data) if is_archive else [TextFile(source, _stem(path.name), data)]
+    except (gzip.BadGzipFile, EOFError, zlib.error, tarfile.TarError) as error:
+        raise InputError(source, None, f"the archive is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise InputError(source, None, error.strerror or str(error)) from None
+    for text in files:
+        _check_line_lengths(text)
+    return files
+
+
+def _unpack(source: str, data: bytes) -> list[TextFile]:
+    files = []
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        for count, entry in enumerate(archive, 1):
+            if count > MAX_ARCHIVE_ENTRIES:
+                raise InputError(source, None, f"the archive has more than {MAX_ARCHIVE_ENTRIES:,} entries")
+            name = PurePosixPath(entry.name).name
+            if entry.isfile() and name.lower().endswith(".csv") and not name.startswith("."):
+                # Only what is stored is read: a sparse entry could claim any size.
+                stored = data[entry.offset_data : entry.offset_data + entry.size]
+                if entry.issparse() or len(stored) < entry.size:
+                    raise tarfile.ReadError(f"{name} is incomplete")
+                files.append(TextFile(f"{source}/{name}", _stem(name), stored))
+    if not files:
+        raise InputError(source, None, "the archive holds no .csv file")
+    return files
+
+
+def _stem(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _count_line_ends(data: bytes, end: int) -> int:
+    return data.count(b"\n", 0, end) + data.count(b"\r", 0, end) - data.count(b"\r\n", 0, end)
+
+
+def _check_size(source: str, data: bytes) -> None:
+    if len(data) > MAX_BYTES:
+        raise InputError(source, None, f"the file is larger than {MAX_BYTES >> 20} MiB, uncompressed")
+    if _count_line_ends(data, len(data)) > MAX_LINES:
+        raise InputError(source, None, f"the file has more than {MAX_LINES:,} lines")
+
+
+def _check_line_lengths(file: TextFile) -> None:
+    data, start = file.data, 0
+    while (end := start + MAX_LINE_BYTES + 1) <= len(data):
+        last = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end))
+        if last < 0:
+            line = _count_line_ends(data, start) + 1
+            raise InputError(file.source, line, f"the line is longer than {MAX_LINE_BYTES >> 10} KiB")
+        start = last + 1

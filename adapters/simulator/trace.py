@@ -1,0 +1,50 @@
+"""A trace as the simulator sees it, whatever its format. Instants and durations are nanoseconds."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Final
+
+from msgspec import Struct, field
+
+from apportion.core.lease_messages import Labels
+from apportion.core.resources import Resources
+
+MAX_MEMBERS: Final = 10_000
+ANONYMOUS: Final = "anonymous"
+
+
+class InputError(ValueError):
+    """A trace or a list of nodes cannot be used. The message has the file, the line if there is one, and the cause."""
+
+    def __init__(self, source: str, line: int | None, cause: str) -> None:
+        super().__init__(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
+        self.source = source
+        self.line = line
+        self.cause = cause
+
+
+class Job(Struct, frozen=True, kw_only=True, gc=False):
+    """`resources` is what each of its `members` needs."""
+
+    name: str
+    submit: int
+    duration: int
+    resources: Resources
+    members: int = 1
+    queue: str = ""
+    user: str = ANONYMOUS
+    priority: int = 0
+    estimate: int | None = None
+    labels: Labels = ()
+
+
+class Trace(Struct, kw_only=True):
+    jobs: list[Job] = []
+    """In the order of the file."""
+    skipped: Counter[str] = field(default_factory=Counter)
+    """The number of rows that describe no job that could run, by cause."""
+    machine: Resources | None = None
+    """The capacity that the file itself states."""
+    notes: list[str] = []
+    """What the reader left out, for the user to check."""
