@@ -13,9 +13,7 @@ from apportion.core.config import ConfigError
 
 
 def validate(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="The queues.yaml files to check.", readable=False)
-    ],
+    files: Annotated[list[Path], typer.Argument(help="The queues.yaml files to check.", readable=False)],
 ) -> None:
     """Check queues.yaml files, and draw a single one as a tree.
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from apportion.core.queues.acl import Acl
+from apportion.core.queues.acl import NOBODY, Acl
 from apportion.core.queues.filters import Filter
 from apportion.core.resources import Resources
 
@@ -39,8 +39,8 @@ class QueueConfig(Struct, frozen=True, kw_only=True):
     max: Resources | None = None
     max_applications: int = 0
     properties: dict[str, str] = {}
-    submit_acl: Acl = Acl()
-    admin_acl: Acl = Acl()
+    submit_acl: Acl = NOBODY
+    admin_acl: Acl = NOBODY
     child_template: ChildTemplate | None = None
     limits: tuple[Limit, ...] = ()
 

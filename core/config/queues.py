@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from apportion.core.config.bounds import MAX_ACL_NAMES, MAX_PROPERTIES, MAX_QUEUES
+from apportion.core.config.bounds import MAX_ACL_NAMES, MAX_PROPERTIES, MAX_PROPERTY_TEXT, MAX_QUEUES
 from apportion.core.config.limits import LimitReader
 from apportion.core.config.model import ChildTemplate, QueueConfig
 from apportion.core.config.problems import suggestion
 from apportion.core.config.reading import Reading
 from apportion.core.config.schema import Section
 from apportion.core.quantities import MAX_AMOUNT, shown
-from apportion.core.queues.acl import Acl, AclError
+from apportion.core.queues.acl import NOBODY, Acl, AclError
 from apportion.core.queues.names import MAX_QUEUE_DEPTH, QUEUE_NAME_RULE, RECOVERY_QUEUE, ROOT, WILDCARD, valid_queue
 from apportion.core.queues.properties import PROPERTIES
 from apportion.core.resources import NOTHING, Amounts, Resources, total
@@ -26,9 +26,8 @@ class _Above(Struct, frozen=True):
 
 
 def read_queues(root: Section, reading: Reading) -> tuple[QueueConfig, ...]:
-    for key in root.section("resources"):
-        line = root.section("resources").line_of(key)
-        raise reading.error(line, f"root cannot have {key!r}: its size is that of the nodes")
+    if root.get("resources"):
+        raise reading.error(root.line_of("resources"), "root has the size of the nodes, so no 'max' or 'guaranteed'")
     reader = _QueueReader(reading)
     reader.read(root, ROOT, _Above())
     return tuple(reader.queues)
@@ -118,8 +117,13 @@ class _QueueReader:
         if len(inherited) + sum(key not in inherited for key in properties) > MAX_PROPERTIES:
             raise self._reading.error(properties.line, f"{what} has more properties than the limit of {MAX_PROPERTIES}")
         for key, text in properties.items():
+            if len(key) + len(text) > MAX_PROPERTY_TEXT:
+                cause = (
+                    f"the property {shown(key)} of {what} is longer than the limit of {MAX_PROPERTY_TEXT} characters"
+                )
+                raise self._reading.error(properties.line_of(key), cause)
             if self._reading.warnings_left_out:
-                break
+                continue
             if key not in PROPERTIES:
                 problem = f"has no effect{suggestion(key, PROPERTIES, likeness=0.8)}"
             elif PROPERTIES[key].parse(text) is None:
@@ -131,7 +135,7 @@ class _QueueReader:
 
     def _acl(self, queue: Section, key: str, path: str) -> Acl:
         if key not in queue:
-            return Acl()
+            return NOBODY
         text, line = queue[key], queue.line_of(key)
         self._reading.count(line, "names in ACLs", limit=MAX_ACL_NAMES, more=text.count(",") + 1)
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from itertools import takewhile
 from typing import Final
 
-from apportion.core.config.bounds import MAX_EXPRESSION_STEPS, MAX_RULES
+from apportion.core.config.bounds import MAX_EXPRESSION_STEPS, MAX_EXPRESSION_TEXT, MAX_RULES
 from apportion.core.config.model import PlacementRule, QueueConfig
 from apportion.core.config.problems import suggestion
 from apportion.core.config.reading import Reading
@@ -81,6 +81,7 @@ def _read_names(section: Section, key: str, valid: Callable[[str], bool], readin
     if not entries:
         return None
     if len(entries) == 1 and looks_like_expression(entries[0]):
+        reading.count(line, "characters in filter expressions", limit=MAX_EXPRESSION_TEXT, more=len(entries[0]))
         try:
             steps = compile_expression(entries[0]).programsize
         except ExpressionError as error:

@@ -11,6 +11,7 @@ from apportion.core.config.bounds import MAX_NUMBER_TEXT
 from apportion.core.config.problems import ConfigError, Problems, suggestion
 from apportion.core.config.yaml_tree import ListNode, MapNode, Node, Scalar
 from apportion.core.quantities import shown
+from apportion.core.queues.properties import PROPERTIES
 
 
 class ListOf(NamedTuple):
@@ -185,8 +186,8 @@ def _advice(unknown: str, keys: Mapping[str, Shape]) -> str:
     for key, shape in keys.items():
         if isinstance(shape, str) and unknown in OBJECTS.get(shape, ()):
             return f"; it belongs under {key!r}"
-    if "properties" in keys and "." in unknown:
-        return "; a property belongs under 'properties'"
+    if unknown in PROPERTIES:
+        return "; it belongs under the 'properties' of a queue"
     return suggestion(unknown, keys) or f"; the keys are {', '.join(keys)}"
 
 

@@ -20,6 +20,7 @@ _TAGS_OF_PLAIN_SCALARS: Final = {f"tag:yaml.org,2002:{name}" for name in ("bool"
 _LINE_BREAKS: Final = "\n\r\x85\u2028\u2029"
 
 
+# The tree has no cycles, and with a large file the collector would take as long as the parser.
 class Scalar(Struct, frozen=True, gc=False):
     line: int
     text: str
@@ -27,12 +28,12 @@ class Scalar(Struct, frozen=True, gc=False):
     """Unquoted, so that it may stand for a null, a boolean or a number."""
 
 
-class ListNode(Struct, frozen=True):
+class ListNode(Struct, frozen=True, gc=False):
     line: int
     items: list[Node]
 
 
-class MapNode(Struct, frozen=True):
+class MapNode(Struct, frozen=True, gc=False):
     line: int
     values: dict[str, Node]
     key_lines: dict[str, int]
@@ -81,13 +82,17 @@ def compose(text: str, problems: Problems) -> Node | None:
 
 def _syntax_problem(error: yaml.MarkedYAMLError, text: str) -> str:
     problem = str(error.problem)
-    if error.context and error.context_mark:
+    if error.context_mark and error.problem_mark and error.context_mark.line != error.problem_mark.line:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
     if error.context == "while scanning an alias":
         return f'{problem}; a * needs quotes, as in "*"'
-    if error.problem_mark and text.startswith("\t", error.problem_mark.index):
+    if error.problem_mark is None:
+        return problem
+    lines = text.splitlines()[error.problem_mark.line :]
+    rest = lines[0][error.problem_mark.column :] if lines else ""
+    if rest.startswith("\t"):
         return f"{problem}; indent with spaces, not tabs"
-    return problem
+    return f"{problem}, at {shown(rest)}" if rest else problem
 
 
 class _Composer:
@@ -114,13 +119,12 @@ class _Composer:
             else:
                 continue
             if not self._open:
-                self._check_the_rest(parser)
+                self._warn_of_more_documents(parser)
                 return node
             self._open[-1].children.append(node)
         return None
 
-    def _check_the_rest(self, parser: Any) -> None:
-        """Text after the top mapping would be lost in silence if it were not looked at."""
+    def _warn_of_more_documents(self, parser: Any) -> None:
         end = parser.get_event()
         try:
             more = parser.check_event(yaml.DocumentStartEvent)

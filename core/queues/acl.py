@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from msgspec import Struct
 
 from apportion.core.queues.names import WILDCARD, valid_group, valid_user
@@ -12,8 +14,6 @@ class AclError(ValueError):
 
 
 class Acl(Struct, frozen=True, kw_only=True):
-    """The default admits nobody."""
-
     everyone: bool = False
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
@@ -37,3 +37,6 @@ class Acl(Struct, frozen=True, kw_only=True):
 
     def admits(self, user: str, groups: tuple[str, ...]) -> bool:
         return self.everyone or user in self.users or not self.groups.isdisjoint(groups)
+
+
+NOBODY: Final = Acl()
