@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from apportion.adapters.cli.errors import printable
 from apportion.adapters.simulator import cells
 from apportion.adapters.simulator.nodes import equal_nodes, read_nodes
 from apportion.adapters.simulator.trace import InputError
@@ -35,7 +36,7 @@ def nodes_from_options(capacity: str | None, nodes: int | None, node_file: Path 
         notes: list[str] = []
         listed = read_nodes(node_file, notes)
         for note in notes:
-            typer.echo(f"warning: {note}", err=True)
+            typer.echo(f"warning: {printable(note)}", err=True)
         return listed
     if capacity is None:
         if nodes is not None:

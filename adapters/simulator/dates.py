@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Final
 
 from apportion.adapters.simulator import cells
-from apportion.adapters.simulator.table import Row, Table
+from apportion.adapters.simulator.table import Table
 from apportion.core.time import SECOND
 
 _SPLIT: Final = re.compile(
@@ -29,40 +29,40 @@ _SPREADSHEET_DAYS: Final = (40_000, 55_000)
 
 def read_instants(table: Table, column: str) -> list[int]:
     """Nanoseconds for each row. Dates count from the earliest of them."""
-    rows = [Row(row.line, {column: row.cells[column]}) for row in table]
-    if not rows:
-        return []
-    first = rows[0].cells[column]
+    first = next((row.cells[column] for row in table), "")
     if _NUMERIC.fullmatch(first) and not _read_date(first, _CLEAR):
-        return _read_seconds(table, column, rows)
-    orders = _possible_orders(table, column, rows)
-    moments = [table.read(row, column, lambda text: _read_moment(text, orders[0])) for row in rows]
-    for row, moment in zip(rows, moments, strict=True):
-        text = cells.quoted(row.cells[column])
-        if (moment.tzinfo is None) != (moments[0].tzinfo is None):
-            raise table.error(row.line, f"{column} {text}: either every time needs a time zone, or none")
-        if len(orders) > 1 and _read_moment(row.cells[column], orders[1]) != moment:
-            raise table.error(row.line, f"{column} {text} may have the day or the month first; write year-month-day")
-    instants = [(at.replace(tzinfo=at.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000 for at in moments]
+        return _read_seconds(table, column)
+    order, *rivals = _possible_orders(table, column)
+    instants, zoned = [], set()
+    for row in table:
+        text = row.cells[column]
+        moment = table.read(row, column, partial(_read_moment, formats=order))
+        zoned.add(moment.tzinfo is not None)
+        if len(zoned) > 1:
+            raise table.error(row.line, f"{column} {cells.quoted(text)}: either every time needs a time zone, or none")
+        if any(_read_date(_split(text)["date"], rival) != moment.date() for rival in rivals):
+            cause = "may have the day or the month first; write year-month-day"
+            raise table.error(row.line, f"{column} {cells.quoted(text)} {cause}")
+        instants.append((moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1) * 1000)
     earliest = min(instants)
     return [instant - earliest for instant in instants]
 
 
-def _read_seconds(table: Table, column: str, rows: list[Row]) -> list[int]:
-    instants = [table.elapsed(row, column) for row in rows]
-    low, high = min(instants) // SECOND, max(instants) // SECOND
+def _read_seconds(table: Table, column: str) -> list[int]:
+    instants = [table.elapsed(row, column) for row in table]
+    low, high = min(instants, default=0) // SECOND, max(instants, default=0) // SECOND
     if _SPREADSHEET_DAYS[0] <= low <= high <= min(_SPREADSHEET_DAYS[1], low + 1000):
-        for row, instant in zip(rows, instants, strict=True):
+        for row, instant in zip(table, instants, strict=True):
             if instant % SECOND:
                 cause = "may be a spreadsheet's number for a date; format the column as dates, or count seconds from 0"
                 raise table.error(row.line, f"{column} {cells.quoted(row.cells[column])} {cause}")
     return instants
 
 
-def _possible_orders(table: Table, column: str, rows: list[Row]) -> list[tuple[str, ...]]:
+def _possible_orders(table: Table, column: str) -> list[tuple[str, ...]]:
     """One date such as 31/01/2024 settles the order of day and month for the whole column."""
     orders: list[tuple[str, ...]] = [_CLEAR + _NAMED + _DAY_FIRST, _CLEAR + _NAMED + _MONTH_FIRST]
-    for row in rows:
+    for row in table:
         day = table.read(row, column, _split)["date"]
         orders = [order for order in orders if _read_date(day, order)]
         if not orders:

@@ -37,7 +37,7 @@ class Row(Struct, frozen=True, gc=False):
 
 def find_table(file: TextFile, layouts: Mapping[Value, Collection[str]]) -> tuple[Value, Table]:
     """The first line that has all the columns of one of the layouts is the header."""
-    nearest: tuple[int, int | None, list[str]] = (0, None, [])
+    nearest: tuple[float, int | None, list[str]] = (0.4, None, [])
     for line, text in enumerate(islice(file.lines(), HEADER_WITHIN), 1):
         for separator in _SEPARATORS:
             header = [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
@@ -46,11 +46,11 @@ def find_table(file: TextFile, layouts: Mapping[Value, Collection[str]]) -> tupl
                 missing = [column for column in columns if column not in names]
                 if not missing:
                     return layout, Table(file, separator, line, header)
-                if (found := len(columns) - len(missing)) > nearest[0]:
+                if (found := 1 - len(missing) / len(columns)) > nearest[0]:
                     nearest = (found, line, missing)
     if not file.data.strip():
         raise InputError(file.source, None, "the file is empty")
-    if nearest[0]:
+    if nearest[1]:
         raise InputError(file.source, nearest[1], f"the header has no column {' or '.join(map(repr, nearest[2]))}")
     wanted = " and ".join(map(repr, next(iter(layouts.values()))))
     raise InputError(file.source, 1, f"the first {HEADER_WITHIN} lines have no header that names {wanted}")
@@ -61,7 +61,7 @@ class Table:
         self.file = file
         self.header_line = header_line
         self._separator = separator
-        self._amounts: dict[tuple[str, str], int] = {}
+        self._shapes: dict[tuple[str, ...], Resources] = {}
         width = max(index for index, cell in enumerate(header, 1) if cell)
         if width > MAX_COLUMNS:
             raise self.error(header_line, f"the header has more than {MAX_COLUMNS} columns")
@@ -103,7 +103,7 @@ class Table:
         text = row.cells.get(column, "")
         try:
             return parse(text)
-        except InputError:
+        except InputError:  # From another row, met in the search for the decimal mark.
             raise
         except ValueError as error:
             problem = f"{cells.quoted(text)} {error}" if text else "is empty"
@@ -122,16 +122,13 @@ class Table:
         return self.read(row, column, lambda text: cells.elapsed(text, self.decimal_mark))
 
     def resources(self, row: Row, kinds: Mapping[str, str], *, capacity: bool = False) -> Resources:
-        """`kinds` gives the resource type of each column. An empty cell is none of it."""
-        amounts = {}
-        for column, kind in kinds.items():
-            if text := row.cells[column]:
-                if (kind, text) not in self._amounts:
-                    parse = partial(cells.amount, kind, round_up=not capacity, decimal_mark=self.decimal_mark)
-                    self._amounts[kind, text] = self.read(row, column, parse)
-                if amount := self._amounts[kind, text]:
-                    amounts[kind] = amount
-        return Resources(amounts)
+        """`kinds` gives the resource type of each column, the same for every row. An empty cell is none of it."""
+        texts = tuple([row.cells[column] for column in kinds])
+        if texts not in self._shapes:
+            parse = partial(cells.amount, round_up=not capacity, decimal_mark=self.decimal_mark)
+            given = {kind: self.read(row, at, partial(parse, kind)) for at, kind in kinds.items() if row.cells[at]}
+            self._shapes[texts] = Resources(given).without_zeros()
+        return self._shapes[texts]
 
     def resource_columns(self, others: Collection[str], needed: Collection[str]) -> tuple[list[str], list[str]]:
         """Of the columns not in `others`, those of resources, and notes on those that hold only text.
