@@ -1,0 +1,87 @@
+"""The messages that tell the scheduler of an application and of a pod."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+import msgspec
+
+from apportion.adapters.tasks.gang import Gang
+from apportion.adapters.tasks.identity import queue_of, user_of
+from apportion.adapters.tasks.pod import GANG_POLICY, PREFIX, TASK_GROUPS, Pod
+from apportion.adapters.tasks.values import INT64_MAX, BadValue, base_amounts, quantities_of, read_json
+from apportion.core.messages import AddApplication, Ask
+
+
+def add_application(app: str, first: Pod, gang: Gang, namespace: Mapping[str, str], *, forced: bool) -> AddApplication:
+    """`namespace` is the annotations of the first pod's namespace."""
+    tags = {
+        "namespace": first.namespace,
+        PREFIX + "creationTime": str(int(first.created)),
+        "application.create.force": "true" if forced else "false",
+        "imagePullSecrets": ",".join(first.pull_secrets),
+        TASK_GROUPS: first.annotations.get(TASK_GROUPS, ""),
+        GANG_POLICY: first.annotations.get(GANG_POLICY, ""),
+        **_namespace_tags(namespace),
+    }
+    user = user_of(first)
+    return AddApplication(
+        app,
+        user.user,
+        queue=queue_of(first),
+        groups=user.groups,
+        tags={name: value for name, value in tags.items() if value},
+        gang_total=gang.total,
+        gang_style="Hard" if gang.hard else "Soft",
+        placeholder_timeout=gang.timeout,
+    )
+
+
+def ask(app: str, pod: Pod, *, originator: bool) -> Ask:
+    tags = {f"kubernetes.io/label/{key}": value for key, value in pod.labels.items()}
+    tags["creationTime"] = str(int(pod.created))
+    tags["kubernetes.io/meta/namespace"] = pod.namespace
+    tags["kubernetes.io/meta/podName"] = pod.name
+    if pod.required_node:
+        tags[PREFIX + "requiredNode"] = pod.required_node
+    return Ask(
+        app,
+        pod.uid,
+        pod.resources,
+        priority=pod.priority,
+        node=pod.node,
+        required_node=pod.required_node,
+        task_group=pod.task_group,
+        placeholder=pod.placeholder,
+        originator=originator,
+        preemptible=pod.preemptible,
+        may_preempt=pod.may_preempt,
+        created=pod.created,
+        tags=tags,
+    )
+
+
+def _namespace_tags(annotations: Mapping[str, str]) -> dict[str, str]:
+    def stated(name: str) -> str:
+        return annotations.get(PREFIX + name, "")
+
+    older = {kind: value for kind in ("cpu", "memory") if (value := stated(f"namespace.max.{kind}"))}
+    max_apps = stated("namespace.maxApps")
+    return {
+        "namespace.resourcequota": _resource_tag(stated("namespace.quota") or older),
+        "namespace.resourceguaranteed": _resource_tag(stated("namespace.guaranteed")),
+        "namespace.resourcemaxapps": str(int(max_apps)) if re.fullmatch(r"\+?[0-9]{1,18}", max_apps) else "",
+        "namespace.parentqueue": stated("parentqueue"),
+    }
+
+
+def _resource_tag(quantities: str | Mapping[str, str]) -> str:
+    """Empty if the quantities are bad or all zero."""
+    try:
+        amounts = base_amounts(quantities_of(read_json(quantities)) if isinstance(quantities, str) else quantities)
+    except BadValue:
+        return ""
+    if not 0 < max(amounts.values(), default=0) <= INT64_MAX:
+        return ""
+    return msgspec.json.encode({"resources": {kind: {"value": amount} for kind, amount in amounts.items()}}).decode()
