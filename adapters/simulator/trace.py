@@ -18,7 +18,7 @@ class InputError(ValueError):
     """A trace or a list of nodes cannot be used. The message has the file, the line if there is one, and the cause."""
 
     def __init__(self, source: str, line: int | None, cause: str) -> None:
-        super().__init__(f"{source}:{line}: {cause}" if line else f"{source}: {cause}")
+        super().__init__(f"{source}, line {line}: {cause}" if line else f"{source}: {cause}")
         self.source = source
         self.line = line
         self.cause = cause

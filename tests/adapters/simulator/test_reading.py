@@ -223,7 +223,7 @@ def test_alibaba_nodes(saved):
     ],
 )
 def test_a_bad_node(saved, row, cause):
-    with pytest.raises(InputError, match=f":4: .*{cause}"):
+    with pytest.raises(InputError, match=f"line 4: .*{cause}"):
         read_nodes(saved(NODES + row))
 
 

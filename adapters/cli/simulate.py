@@ -1,0 +1,169 @@
+"""`apportion simulate`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from apportion.adapters.cli.errors import needing_extra, printable, refuse, refusing
+from apportion.adapters.cli.node_options import CapacityOption, NodeFileOption, NodesOption, nodes_from_options
+from apportion.adapters.config_file import load_config
+from apportion.adapters.simulator import wording
+from apportion.adapters.simulator.nodes import equal_nodes
+from apportion.adapters.simulator.outcome import Outcome
+from apportion.adapters.simulator.reading import read_trace
+from apportion.adapters.simulator.schedule import write_schedule
+from apportion.adapters.simulator.summary import Summary, summarise
+from apportion.adapters.simulator.trace import InputError, Trace
+from apportion.core.config import Config, ConfigError
+from apportion.core.messages import AddNode
+from apportion.core.resources import total
+
+MAX_CONFIGS = 12
+
+
+def simulate(
+    trace_file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="TRACE", help="A CSV of jobs, an SWF log, or the Alibaba 2023 or ITP trace.", readable=False
+        ),
+    ],
+    config_files: Annotated[
+        list[Path] | None,
+        typer.Option("--config", metavar="FILE", help="A queues.yaml. Give several to compare them.", readable=False),
+    ] = None,
+    capacity: CapacityOption = None,
+    node_count: NodesOption = None,
+    node_file: NodeFileOption = None,
+    backfill: Annotated[
+        bool, typer.Option("--backfill", help="Let a job pass others if, by the trace's estimates, it delays none.")
+    ] = False,
+    schedule: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write when and where each job ran, as CSV.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an HTML page with plots.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")] = False,
+) -> None:
+    """Run a recorded trace through the scheduler, on a virtual clock, and show who would wait."""
+    from apportion.adapters.simulator import engine
+
+    if report:
+        with needing_extra("plots"):
+            from apportion.adapters.simulator.report import render_report
+    with refusing(InputError, ConfigError, engine.SetupError, OSError):
+        configs = _load_configs(config_files or [])
+        schedules = _schedule_paths(schedule, list(configs)) if schedule else {}
+        _check_outputs([*schedules.values(), report], [trace_file, node_file, *(config_files or [])])
+        nodes = nodes_from_options(capacity, node_count, node_file)
+        trace = read_trace(trace_file, nodes)
+        nodes = nodes or _stated_machine(trace, trace_file)
+        _warn(trace, nodes, configs, backfill)
+
+        runs: dict[str, Outcome] = {}
+        for name, config in configs.items():
+            with _progress_bar(name, len(trace.jobs)) as show:
+                runs[name] = engine.simulate(
+                    trace, nodes, config, backfill=backfill, observe=report is not None, on_progress=show
+                )
+        for name, path in schedules.items():
+            with path.open("w", encoding="utf-8", newline="") as file:
+                write_schedule(runs[name], file)
+        if report:
+            report.write_text(render_report(printable(trace_file.name), _setting(nodes, backfill), runs), "utf-8")
+    summaries = {name: summarise(outcome) for name, outcome in runs.items()}
+    typer.echo(_as_json(summaries) if as_json else "\n".join(map(printable, _as_lines(summaries))))
+
+
+def _load_configs(paths: Sequence[Path]) -> dict[str, Config | None]:
+    """By the shortest names that tell them apart."""
+    if len(paths) > MAX_CONFIGS:
+        refuse(f"--config: at most {MAX_CONFIGS} can be compared at once")
+    choices = ([path.stem for path in paths], list(map(str, paths)), [f"{n} {p.stem}" for n, p in enumerate(paths, 1)])
+    names = next(names for names in choices if len(set(names)) == len(paths))
+    configs: dict[str, Config | None] = {printable(n): load_config(path) for n, path in zip(names, paths, strict=True)}
+    return configs or {"default": None}
+
+
+def _schedule_paths(path: Path, runs: Sequence[str]) -> dict[str, Path]:
+    if len(runs) == 1:
+        return {runs[0]: path}
+    return {name: path.parent / f"{path.stem}-{number}{path.suffix}" for number, name in enumerate(runs, 1)}
+
+
+def _check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Before a run that may be long."""
+    taken = [path for path in inputs if path]
+    for path in filter(None, outputs):
+        if path.is_dir() or not path.parent.is_dir():
+            refuse(f"{path}: {'this is a folder' if path.is_dir() else 'its folder does not exist'}")
+        if any(path.resolve() == other.resolve() for other in taken):
+            refuse(f"{path}: writing here would overwrite another file that this command uses")
+        taken.append(path)
+
+
+def _stated_machine(trace: Trace, path: Path) -> list[AddNode]:
+    if trace.machine is None:
+        kind = next((kind for job in trace.jobs for kind in job.resources), "gpu")
+        refuse(f"{path}: the trace does not say what it ran on; give --capacity {kind}=N or --node-file FILE")
+    return equal_nodes(trace.machine)
+
+
+def _warn(trace: Trace, nodes: Sequence[AddNode], configs: Mapping[str, Config | None], backfill: bool) -> None:
+    notes = [*trace.notes, *(str(warning) for config in configs.values() if config for warning in config.warnings)]
+    if backfill and all(job.estimate is None for job in trace.jobs):
+        notes.append("--backfill has no effect, because the trace has no estimates")
+    asked = {kind for shape in {job.resources for job in trace.jobs} for kind in shape}
+    for kind in sorted(asked.difference(*(node.capacity for node in nodes))):
+        notes.append(f"jobs ask for {kind!r}, which no node has; add it to the nodes, or delete its column")
+    for note in notes:
+        typer.echo(f"warning: {printable(note)}", err=True)
+
+
+@contextmanager
+def _progress_bar(name: str, jobs: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        yield lambda done: None
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task = progress.add_task(escape(name), total=jobs)
+        yield lambda done: progress.update(task, completed=done)
+
+
+def _setting(nodes: Sequence[AddNode], backfill: bool) -> str:
+    count = "One node" if len(nodes) == 1 else f"{len(nodes):,} nodes"
+    return f"{count} with {total(node.capacity for node in nodes)} in all. Backfill is {'on' if backfill else 'off'}."
+
+
+def _as_json(summaries: Mapping[str, Summary]) -> str:
+    runs = [{"config": name, **msgspec.to_builtins(summary)} for name, summary in summaries.items()]
+    return json.dumps(runs[0] if len(runs) == 1 else {"runs": runs}, indent=2)
+
+
+def _as_lines(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    compared = len(summaries) > 1
+    rows = [["queue", "config", *wording.COLUMNS]]
+    for at, (name, summary) in enumerate(summaries.items()):
+        rows.append(["" if at else "all", name, *wording.figures_row(summary, summary.resource)])
+    for queue in sorted({queue for summary in summaries.values() for queue in summary.queues}):
+        rows += wording.queue_rows(queue, summaries)
+    preempted = any(summary.preemptions for summary in summaries.values())
+    shown = [0, *range(1 if compared else 2, len(rows[0]) if preempted else rows[0].index("preempted"))]
+    widths = {at: max(len(row[at]) for row in rows) for at in shown}
+    for row in rows:
+        yield "  ".join(row[at].ljust(width) if at < 2 else row[at].rjust(width) for at, width in widths.items())
+    for name, summary in summaries.items():
+        yield ""
+        yield from (f"{name}: {remark}" if compared else remark for remark in wording.remarks(summary))

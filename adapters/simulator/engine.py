@@ -1,0 +1,177 @@
+"""Plays a trace through the real actors on the virtual clock, as a resource manager with one lease for each job."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from msgspec import structs
+
+from apportion.actors.system import System
+from apportion.adapters.simulator.observer import Observer
+from apportion.adapters.simulator.outcome import AlwaysPreempted, Attempt, Outcome, Rejection, Stuck
+from apportion.adapters.simulator.trace import Trace
+from apportion.core.config import Config
+from apportion.core.config.defaults import simulation_default
+from apportion.core.lease_messages import LeaseDenied, LeaseGranted, LeaseRevoked, ReleaseLease, RequestLease
+from apportion.core.messages import DEFAULT_PARTITION, AddNode, ConfigRejected, NodeRejected, Reply
+from apportion.core.reasons import Reason
+from apportion.core.resources import total
+from apportion.core.time import HOUR, SECOND
+from apportion.core.views import DescribeLeases
+
+MAX_RESTARTS: Final = 10_000
+_PATIENCE: Final = 24 * HOUR
+"""How long jobs may wait for a timer when nothing runs and nothing is left to arrive."""
+_PROGRESS_EVERY: Final = 256
+
+
+class SetupError(ValueError):
+    """The scheduler refused the configuration or a node."""
+
+
+def simulate(
+    trace: Trace,
+    nodes: Sequence[AddNode],
+    config: Config | None = None,
+    *,
+    backfill: bool = False,
+    observe: bool = False,
+    on_progress: Callable[[int], None] = lambda done: None,
+) -> Outcome:
+    """With `observe`, also samples why jobs wait. `on_progress` is given the number of jobs that are over."""
+    return _Simulation(trace, nodes, config or simulation_default(), backfill).run(observe, on_progress)
+
+
+class _Simulation:
+    def __init__(self, trace: Trace, nodes: Sequence[AddNode], config: Config, backfill: bool) -> None:
+        self._jobs = jobs = trace.jobs
+        self._backfill = backfill
+        self._outcome = Outcome(trace=trace, capacity=total(node.capacity for node in nodes))
+        self._arrivals = sorted(range(len(jobs)), key=lambda index: jobs[index].submit)[::-1]
+        """The next is last."""
+        self._waiting: dict[str, tuple[int, int]] = {}
+        """By a lease's key, its job and when it was requested."""
+        self._running: dict[str, Attempt] = {}
+        self._ends: list[tuple[int, int, str]] = []
+        self._restarts: Counter[int] = Counter()
+        self._granted_in: set[str] = set()
+        self._replies: list[Reply] = []
+        self._system = System(self._replies.append, now=jobs[self._arrivals[-1]].submit if jobs else 0)
+        self._runtime = self._system.runtime
+        names = [partition.name for partition in config.partitions]
+        self._partition = names[0] if names and DEFAULT_PARTITION not in names else DEFAULT_PARTITION
+        self._system.configure(config)
+        self._system.send(structs.replace(node, partition=self._partition) for node in nodes)
+        for reply in self._replies:
+            if isinstance(reply, ConfigRejected | NodeRejected):
+                raise SetupError(f"{config.source}: {reply.reason}")
+
+    def run(self, observe: bool, on_progress: Callable[[int], None]) -> Outcome:
+        observer = Observer(self._system, self._partition) if observe else None
+        runtime, steps = self._runtime, 0
+        last_busy = runtime.now
+        while (instant := self._next_instant(last_busy)) is not None:
+            if observer:
+                observer.meet(self._granted_in)
+                observer.step(len(self._waiting), len(self._running), instant - runtime.now)
+            if self._running or self._arrivals:
+                last_busy = instant
+            self._granted_in.clear()
+            runtime.now = instant
+            self._settle()
+            if (steps := steps + 1) % _PROGRESS_EVERY == 0:
+                on_progress(len(self._jobs) - len(self._arrivals) - len(self._waiting) - len(self._running))
+        self._give_up_waiting()
+        on_progress(len(self._jobs))
+        if observer:
+            observer.flush()
+            self._outcome.observations = observer.observations
+        return self._outcome
+
+    def _next_instant(self, last_busy: int) -> int | None:
+        ends = self._ends
+        while ends and ends[0][2] not in self._running:
+            heapq.heappop(ends)
+        instants = [ends[0][0]] if ends else []
+        if self._arrivals:
+            instants.append(self._jobs[self._arrivals[-1]].submit)
+        deadline = self._runtime.next_deadline()
+        if deadline is not None and (instants or (self._waiting and deadline <= last_busy + _PATIENCE)):
+            instants.append(max(deadline, self._runtime.now))
+        return min(instants, default=None)
+
+    def _settle(self) -> None:
+        """Ends and then arrivals are one batch, so that no cycle runs on half of an instant."""
+        now, ends, arrivals = self._runtime.now, self._ends, self._arrivals
+        while ends and ends[0][0] == now:
+            key = heapq.heappop(ends)[2]
+            if self._running.pop(key, None) is not None:
+                self._system.post(ReleaseLease(key, partition=self._partition))
+        while arrivals and self._jobs[arrivals[-1]].submit == now:
+            self._request(arrivals.pop())
+        self._runtime.run()
+        # Replies are read here and not in the callback, where the system would log an exception and carry on.
+        while self._replies:
+            for reply in self._replies:
+                if type(reply) is LeaseGranted:
+                    self._start(reply)
+                elif type(reply) is LeaseRevoked:
+                    self._restart(reply.key)
+                elif type(reply) is LeaseDenied:
+                    self._reject(self._waiting.pop(reply.key)[0], reply.reason)
+            self._replies.clear()
+            if self._runtime.inputs:
+                self._runtime.run()
+
+    def _request(self, index: int) -> None:
+        job = self._jobs[index]
+        key = f"{index}.{self._restarts[index]}" if index in self._restarts else str(index)
+        self._waiting[key] = index, self._runtime.now
+        self._system.post(
+            RequestLease(
+                key,
+                (job.resources,) * job.members,
+                partition=self._partition,
+                name=key,
+                queue=job.queue,
+                user=job.user,
+                priority=job.priority,
+                labels=job.labels,
+                duration=job.estimate / SECOND if self._backfill and job.estimate is not None else None,
+            )
+        )
+
+    def _start(self, grant: LeaseGranted) -> None:
+        index, requested = self._waiting.pop(grant.key)
+        job, now, attempts = self._jobs[index], self._runtime.now, self._outcome.attempts
+        nodes = tuple([placement.node for placement in grant.placements])
+        attempt = self._running[grant.key] = Attempt(index, job, grant.queue, nodes, requested, now, now + job.duration)
+        heapq.heappush(self._ends, (attempt.end, len(attempts), grant.key))
+        attempts.append(attempt)
+        self._granted_in.add(grant.queue)
+
+    def _restart(self, key: str) -> None:
+        """A preempted job leaves at once, and asks again for the whole of its duration."""
+        attempt = self._running.get(key)
+        if attempt is None or attempt.end == self._runtime.now:
+            return
+        del self._running[key]
+        attempt.end, attempt.preempted = self._runtime.now, True
+        self._system.post(ReleaseLease(key, partition=self._partition))
+        self._restarts[attempt.index] += 1
+        if self._restarts[attempt.index] < MAX_RESTARTS:
+            self._request(attempt.index)
+        else:
+            self._reject(attempt.index, AlwaysPreempted(MAX_RESTARTS))
+
+    def _reject(self, index: int, reason: Reason) -> None:
+        self._outcome.rejections.append(Rejection(index, self._jobs[index], reason))
+
+    def _give_up_waiting(self) -> None:
+        if self._waiting:
+            reasons = {lease.name: lease.reason for lease in self._system.inspect(DescribeLeases(self._partition))}
+            for key, (index, _) in self._waiting.items():
+                self._reject(index, Stuck(str(reasons.get(key))))

@@ -1,0 +1,63 @@
+"""Samples the scheduler's views during a run, for the report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Final
+
+from apportion.actors.system import System
+from apportion.adapters.simulator.outcome import Observations
+from apportion.core.views import DescribeLeases, DescribePartitions
+
+_FIRST_CREDIT: Final = 100_000
+_CREDIT_PER_STEP: Final = 8
+_QUEUE_LOOKS: Final = 200
+
+
+class Observer:
+    """A look at the leases costs in proportion to their number, so looks are paid from a credit that each step adds to.
+
+    A small trace is seen at every step. In a large one, the reasons last seen are taken to hold until the next look,
+    and the cost stays in proportion to the trace.
+    """
+
+    def __init__(self, system: System, partition: str) -> None:
+        self.observations = Observations()
+        self._system = system
+        self._partition = partition
+        self._credit = _FIRST_CREDIT
+        self._queue_looks = _QUEUE_LOOKS
+        self._seen: Counter[tuple[str, str]] = Counter()
+        self._waited = 0
+
+    def meet(self, queues: set[str]) -> None:
+        """A dynamic queue has to be seen while it is in use: it goes away when idle."""
+        known = self.observations.queues
+        if self._queue_looks and not known.keys() >= queues:
+            self._queue_looks -= 1
+            for partition in self._system.inspect(DescribePartitions()):
+                if partition.name == self._partition:
+                    known.update((queue.spec.path, queue.spec) for queue in partition.queues)
+
+    def step(self, waiting: int, running: int, lasts: int) -> None:
+        """The scheduler has settled, and will stay as it is for `lasts` nanoseconds."""
+        self._credit += _CREDIT_PER_STEP
+        if not waiting or not lasts:
+            return
+        if self._credit > 0:
+            self.flush()
+            leases = self._system.inspect(DescribeLeases(self._partition))
+            self._credit -= max(len(leases), waiting + running)
+            jobs = {lease.name: (lease.queue, lease.reason.code) for lease in leases if lease.reason is not None}
+            self._seen = Counter(jobs.values())
+            self.observations.samples += 1
+        else:
+            self.observations.complete = False
+        self._waited += waiting * lasts
+
+    def flush(self) -> None:
+        total = self._seen.total()
+        for (queue, code), count in self._seen.items():
+            by_reason = self.observations.waiting.setdefault(queue, {})
+            by_reason[code] = by_reason.get(code, 0) + self._waited * count / total
+        self._waited = 0
