@@ -14,6 +14,7 @@ import anyio
 from structlog.typing import BindableLogger
 
 from apportion.actors.clock import Alarm, Clock, RealClock
+from apportion.actors.groups import Resolver
 from apportion.actors.system import System
 from apportion.core.audit import DescribeBooks, Problem, audit
 from apportion.core.events import Event
@@ -52,14 +53,18 @@ class Dispatcher:
         *,
         on_stop: Callable[[], None] | None = None,
         predicates: Predicates | None = None,
+        resolver: Resolver | None = None,
         clock: Clock | None = None,
         logger: BindableLogger | None = None,
     ) -> None:
         self.clock = clock or RealClock()
         self.running = False
         self.thread: int | None = None
-        self._system = System(on_reply, now=self.clock.now_ns(), predicates=predicates, logger=logger)
+        self._system = System(
+            on_reply, now=self.clock.now_ns(), predicates=predicates, resolver=resolver, logger=logger
+        )
         self._runtime = self._system.runtime
+        self._runtime.offload = self._in_thread
         self._on_stop = on_stop
         self._ingress: aiologic.SimpleQueue[Batch] = aiologic.SimpleQueue()
         self._unfinished: set[Batch] = set()
@@ -78,6 +83,7 @@ class Dispatcher:
         if self.thread is not None:
             raise RuntimeError("a Dispatcher can be entered once")
         self.thread = get_ident()
+        self._loop = asyncio.get_running_loop()
         self.running = True
         self._unwatch = self.clock.watch(lambda: self.running and bool(self._unfinished))
         # A bare task: a task group held open across the host's block would wrap its exceptions and tie it to one task.
@@ -101,7 +107,7 @@ class Dispatcher:
         """
         if not self.running:
             raise NotRunning("the scheduler is not running")
-        if self._unfinished or self._inline or get_ident() != self.thread:
+        if self._unfinished or self._inline or get_ident() != self.thread or not self._loop.is_running():
             self.enqueue(*requests)
             return
         self._inline = True
@@ -137,6 +143,9 @@ class Dispatcher:
         """Calls `listener`, on the scheduler's loop, for each event from now on. Returns the way to stop that."""
         self._runtime.listeners.append(listener)
         return lambda: self._runtime.listeners.remove(listener)
+
+    def _in_thread(self, work: Callable[[], Request]) -> None:
+        asyncio.get_running_loop().run_in_executor(None, lambda: self.enqueue(work()))
 
     def _submit(self, batch: Batch) -> None:
         self._unfinished.add(batch)

@@ -74,8 +74,10 @@ class Timer:
 
 
 class Runtime:
-    def __init__(self, now: int, log: BindableLogger) -> None:
+    def __init__(self, now: int, log: BindableLogger, offload: Callable[[Callable[[], Any]], None]) -> None:
         self.now = now
+        self.offload = offload
+        """Runs a function that may block, off the loop if there is one. What it returns is input."""
         self.log: Any = log
         self.actors = 0
         self.timers = 0

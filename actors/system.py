@@ -10,7 +10,8 @@ import structlog
 from structlog.typing import BindableLogger
 
 from apportion.actors.cluster import Cluster
-from apportion.actors.internal import Answer, Configure, Inspect
+from apportion.actors.groups import Resolver
+from apportion.actors.internal import ANY_RM, Answer, Configure, Inspect
 from apportion.actors.runtime import Actor, Runtime, handles
 from apportion.core.audit import DescribeBooks, Problem, audit
 from apportion.core.config import Config
@@ -50,7 +51,7 @@ class Outbox(Actor):
         except Exception:
             self.runtime.log.exception("the resource manager's callback failed", reply=reply)
             if isinstance(reply, Allocated):  # Nobody would ever release what the RM has not taken note of.
-                self._system.post(Release(reply.app, reply.key, partition=reply.partition, rm=self._system.rm))
+                self._system.post(Release(reply.app, reply.key, partition=reply.partition, rm=ANY_RM))
 
     @handles(Answer)
     def _answer(self, answer: Answer) -> None:
@@ -66,12 +67,15 @@ class System:
         *,
         now: int = 0,
         predicates: Predicates | None = None,
+        resolver: Resolver | None = None,
         logger: BindableLogger | None = None,
     ) -> None:
-        self.runtime = Runtime(now, logger or standard_logger())
-        self.rm = "rm"
+        self.runtime = Runtime(now, logger or standard_logger(), self._run_at_once)
         self._outbox = Outbox(self, on_reply)
-        self._cluster = Cluster(self.runtime, self._outbox.address, predicates).address
+        self._cluster = Cluster(self.runtime, self._outbox.address, predicates, resolver).address
+
+    def _run_at_once(self, work: Callable[[], Request]) -> None:
+        self.runtime.inputs.appendleft((self._cluster, work()))
 
     def configure(self, config: Config) -> None:
         """Registers or reloads with a configuration that is already parsed, which may be one that no text gives."""
@@ -79,7 +83,6 @@ class System:
 
     def post(self, request: Request) -> None:
         """Queues a message. One posted from the reply callback is handled before the next cycle."""
-        self.rm = request.rm
         self.runtime.inputs.append((self._cluster, request))
 
     def send(self, requests: Iterable[Request]) -> None:

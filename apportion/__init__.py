@@ -1,1 +1,63 @@
-"""Queues, quotas, fair share, gangs and preemption inside an async service."""
+"""Queues, quotas, fair share, gangs and preemption inside an async service.
+
+`apportion.reasons` has the typed reasons, and `apportion.rm` what it takes to write and test a resource manager.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from apportion.actors.clock import VirtualClock
+from apportion.adapters.leases.errors import (
+    Forbidden,
+    Impossible,
+    InvalidRequest,
+    LeaseError,
+    LeaseTimeout,
+    Overloaded,
+    Rejected,
+    Revoked,
+    SchedulerClosed,
+)
+from apportion.adapters.leases.lease import Lease
+from apportion.adapters.leases.scheduler import Scheduler
+from apportion.adapters.leases.snapshot import Snapshot
+from apportion.adapters.leases.tickets import Revocation
+from apportion.core.config import Config, ConfigError
+from apportion.core.events import Event, EventKind
+
+if TYPE_CHECKING:
+    from apportion.adapters.http.app import asgi_app as asgi_app
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "Event",
+    "EventKind",
+    "Forbidden",
+    "Impossible",
+    "InvalidRequest",
+    "Lease",
+    "LeaseError",
+    "LeaseTimeout",
+    "Overloaded",
+    "Rejected",
+    "Revocation",
+    "Revoked",
+    "Scheduler",
+    "SchedulerClosed",
+    "Snapshot",
+    "VirtualClock",
+]
+
+# Left out of `__all__`, so that `from apportion import *` works without the extra.
+_SERVE = {"asgi_app": "http.app", "connect": "remote.client"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _SERVE:
+        raise AttributeError(f"module 'apportion' has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"apportion.adapters.{_SERVE[name]}"), name)
+    except ModuleNotFoundError as error:
+        hint = f"apportion.{name} needs the extra 'serve' ({error.name} is missing); in a clone: pip install '.[serve]'"
+        raise ImportError(hint) from error

@@ -56,6 +56,12 @@ class HoldGrants(Request, frozen=True):
     seconds: float
 
 
+class LimitWaiting(Request, frozen=True):
+    """A lease that would have to wait while this many do is denied. Until it is sent, the limit is 100,000."""
+
+    most: int
+
+
 class LeaseGranted(Reply, frozen=True):
     key: str
     queue: str

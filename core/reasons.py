@@ -195,6 +195,10 @@ class NoDeviceHasRoom(Reason, frozen=True):
     asked: Number
 
 
+class NoRoomForGang(Reason, frozen=True):
+    sentence = "the nodes have room for some of its members, but not for all at once"
+
+
 class NodesUnavailable(Reason, frozen=True):
     sentence = "every node that could hold it is drained or reserved"
 
@@ -264,7 +268,7 @@ AnyReason: TypeAlias = (
     | DuplicateApplication | BadUser | BadRequest | NoPlacement | PlacementFailed | GangNeedsFifo | TooManyWaiting
     | ExceedsQueueMax | ExceedsLimit | ExceedsNodes | NoSuchResource | NoNodeMatches | NoNodeHasAll | NoNodes
     | QueueFull | LimitReached | TooManyApplications | NoNodeHasRoom | NoDeviceHasRoom | NodesUnavailable | BehindClaim
-    | RefusedByPredicate | AwaitingPlaceholder | AwaitingTurn | BackingOff | Recovering
+    | NoRoomForGang | RefusedByPredicate | AwaitingPlaceholder | AwaitingTurn | BackingOff | Recovering
     | Preempted | NodeRequired | QuotaLowered | NodeRemoved | Closed | Disconnected
 )  # fmt: skip
 """The type of a field that is sent to another process: msgspec decodes a union, not a base class."""

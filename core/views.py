@@ -192,3 +192,9 @@ class DescribeAccounts(Query[AccountView], frozen=True):
 
 class DescribeLeases(Query[LeaseView], frozen=True):
     partition: str = DEFAULT_PARTITION
+
+
+class DescribeSnapshot(Query[PartitionView | NodeView | LeaseView], frozen=True):
+    """One partition with its nodes and leases, all at one instant."""
+
+    partition: str = DEFAULT_PARTITION

@@ -7,6 +7,8 @@ import sys
 
 import typer
 
+from apportion.adapters.cli.replay import replay
+from apportion.adapters.cli.simulate import simulate
 from apportion.adapters.cli.validate import validate
 
 app = typer.Typer(
@@ -17,6 +19,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(validate)
+app.command()(simulate)
+app.command()(replay)
 
 
 @app.callback()

@@ -1,0 +1,273 @@
+"""The reserved, replacement and normal passes for an RM's asks.
+
+Each visit either decides something or parks what has failed, so a pass ends when nothing is left awake.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import Final
+
+from apportion.actors import internal as mail
+from apportion.actors.scheduler.desk import Desk
+from apportion.actors.scheduler.preempting import Preempting
+from apportion.core.events import EventKind
+from apportion.core.ledger.accounts import full_slot
+from apportion.core.ledger.backlog import Line
+from apportion.core.ledger.checks import Miss, full_quota
+from apportion.core.ledger.entries import AskEntry, NodeEntry, Quota
+from apportion.core.ledger.parking import Gate, Sleeper
+from apportion.core.ledger.seating import is_held, is_overdue, may_preempt, may_reserve
+from apportion.core.ledger.trial import waits_its_turn
+from apportion.core.resources import Resources, fits
+from apportion.core.time import SECOND
+
+PREDICATE_RETRY: Final = 10 * SECOND
+PREDICATE_EVENT_INTERVAL: Final = 15 * SECOND
+
+
+class Outcome(Enum):
+    DECIDED = auto()
+    NO_NODE = auto()
+    NO_REQUIRED_NODE = auto()
+    NOT_ITS_TURN = auto()
+    NO_NODE_NOR_ITS_TURN = auto()
+
+
+def park_for_slot(line: Line) -> bool:
+    """True if a limit on running applications holds the line's application back."""
+    if (quota := full_slot(line.app)) is None:
+        return False
+    if quota.who == "queue":
+        line.lane.park(quota.slot_gate)
+    else:
+        line.park(quota.slot_gate, line.app.gate)
+    return True
+
+
+class AskPasses:
+    def __init__(self, desk: Desk, preempting: Preempting) -> None:
+        self._desk = desk
+        self._ledger = desk.ledger
+        self._checks = desk.checks
+        self._preempting = preempting
+
+    # The normal pass
+
+    def normal(self, line: Line, ask: AskEntry) -> bool:
+        if park_for_slot(line):
+            return False
+        if line.kind.likeness is ask.app:
+            return self._counting_misses(line)
+        outcome = self._try(ask)
+        if outcome is Outcome.DECIDED:
+            return True
+        ledger, line = self._ledger, ask.lines[-1]  # The try may have moved it.
+        if outcome is Outcome.NOT_ITS_TURN:
+            line.park(ledger.on_change)
+        elif outcome is Outcome.NO_REQUIRED_NODE:
+            line.lane.crowd.park(ledger.on_topology)
+        elif may_preempt(ledger, ask) and not (isinstance(outcome, Quota) and outcome.who != "queue"):
+            line.lane.park(self._preempting.on_next_cycle)
+        elif isinstance(outcome, Quota):
+            self._park_for_quota(line, ask, outcome)
+        elif outcome is Outcome.NO_NODE_NOR_ITS_TURN:
+            line.park(ledger.on_change)
+        else:
+            self._park_for_node(line, ask, None if may_reserve(ledger, ask) else ask.resources)
+        return False
+
+    def _counting_misses(self, line: Line) -> bool:
+        """One visit to an application in a leaf with back-off."""
+        ledger, app = self._ledger, line.app
+        policy, misses = app.queue.spec.policy, 0
+        gates = [ledger.on_change]
+        for ask in line.asks.ordered() if ledger.now >= app.backoff_until else ():
+            if misses >= policy.backoff_misses:
+                app.backoff_until = ledger.now + policy.backoff_delay
+                ledger.unscheduled.update(dict.fromkeys(line.asks.entries))
+                break
+            if is_held(ask):
+                continue
+            if (outcome := self._try(ask)) is Outcome.DECIDED:
+                return True
+            misses += outcome in (Outcome.NO_NODE, Outcome.NO_NODE_NOR_ITS_TURN)
+            if ask.refusal is not None:
+                gates.append(self._predicate_gate())
+            if may_preempt(ledger, ask) and ask.app.queue in self._preempting.exhausted:
+                gates.append(self._preempting.on_next_cycle)
+        line.lane.crowd.park(*(gates if ledger.now >= app.backoff_until else [{}]))
+        return False
+
+    def _try(self, ask: AskEntry) -> Outcome | Quota:
+        ledger, need = self._ledger, ask.resources
+        quota = full_quota(ask.app, need)
+        if quota is not None and quota.who != "queue":
+            return quota
+        ask.attempted = True
+        if ask.spec.required_node:
+            return self._try_required(ask, quota)
+        if quota is not None:
+            return Outcome.DECIDED if self._preempting.for_ask(ask) else quota
+        found = self._checks.scan(ask, ledger.nodes.fitting(need))
+        if isinstance(found, NodeEntry):
+            if self._must_wait(ask):
+                return Outcome.NOT_ITS_TURN
+            self._desk.allocate(ask, found)
+            return Outcome.DECIDED
+        outcome, on_its_own = Outcome.NO_NODE, found.had_room
+        if may_reserve(ledger, ask) and (node := ledger.nodes.to_reserve(need, None)) is not None:
+            if self._must_wait(ask):
+                outcome = Outcome.NO_NODE_NOR_ITS_TURN
+            elif self._reserve(ask, node if found.feasible is None else ledger.nodes.to_reserve(need, found.feasible)):
+                return Outcome.DECIDED
+            else:
+                on_its_own = True
+        self._note_refusals(ask, found, on_its_own)
+        return Outcome.DECIDED if self._preempting.for_ask(ask) else outcome
+
+    def _must_wait(self, ask: AskEntry) -> bool:
+        return ask.spec.placeholder and waits_its_turn(self._ledger, self._checks, ask.app)
+
+    def _reserve(self, ask: AskEntry, node: NodeEntry | None) -> bool:
+        if node is None or self._checks.refusal(ask, node, "reserve") is not None:
+            return False
+        self._desk.reserve(ask, node)
+        return True
+
+    def _try_required(self, ask: AskEntry, quota: Quota | None) -> Outcome | Quota:
+        desk, need = self._desk, ask.resources
+        node = self._ledger.nodes.by_id.get(ask.spec.required_node)
+        if node is None or not node.room.holds(need) or ask.reserved is not None:
+            return Outcome.NO_REQUIRED_NODE
+        if quota is not None and (quota is not self._ledger.root or node.room.fits(need)):
+            return quota
+        if self._must_wait(ask):
+            return Outcome.NOT_ITS_TURN
+        if quota is not None and not self._preempting.for_required_node(ask, node):
+            return quota
+        desk.make_way(ask, node)
+        if not node.reservations and node.room.fits(need) and self._passes_filter(ask, node):
+            desk.allocate(ask, node)
+        else:
+            desk.reserve(ask, node)
+        return Outcome.DECIDED
+
+    # The reserved pass
+
+    def reserved(self, line: Line, ask: AskEntry) -> bool:
+        if park_for_slot(line):
+            return False
+        if line.kind.step == 0:
+            return self._on_its_node(line.lane.crowd, ask)
+        if (quota := full_quota(ask.app, ask.resources)) is not None:
+            self._park_for_quota(line, ask, quota)
+            return False
+        found = self._checks.scan(ask, self._ledger.nodes.fitting(ask.resources))
+        if isinstance(found, NodeEntry):
+            self._desk.allocate(ask, found)
+            return True
+        self._note_refusals(ask, found, found.had_room)
+        self._park_for_node(ask.lines[1], ask, ask.resources)
+        return False
+
+    def _on_its_node(self, alone: Sleeper, ask: AskEntry) -> bool:
+        ledger, node, required = self._ledger, ask.reserved, ask.spec.required_node
+        assert node is not None
+        quota = full_quota(ask.app, ask.resources)
+        has_room = node.room.fits(ask.resources) and bool(required or node.schedulable)
+        gates = [node.gate]
+        if required and not has_room and quota in (None, ledger.root):
+            self._preempting.for_required_node(ask, node)
+        elif quota is None and has_room:
+            if self._passes_filter(ask, node):
+                self._desk.allocate(ask, node)
+                return True
+            gates.append(self._predicate_gate())
+        elif quota is not None and (has_room or required):
+            gates.append(quota.gate)
+        if is_overdue(ledger, ask):
+            if quota is not None and not (required and ask.victims):
+                self._desk.unreserve(ask, "timed out")
+                return True
+            gates.append(ledger.on_change)
+        alone.park(*gates)
+        return False
+
+    # The replacement pass
+
+    def replacing(self, line: Line, _: AskEntry) -> bool:
+        ledger, desk, app = self._ledger, self._desk, line.app
+        pairs: dict[AskEntry, AskEntry] = {}
+        for ask in line.asks.ordered():
+            for placeholder in app.task_groups[ask.spec.task_group].replaceable.ordered():
+                node = placeholder.node
+                assert node is not None
+                if not fits(ask.resources, placeholder.resources):
+                    ledger.leave(placeholder)
+                    desk.apps[app.id].send(mail.DropPlaceholder(placeholder.spec.key))
+                elif ask.spec.required_node in ("", node.id) and (
+                    self._checks.refusal(ask, node, "reserve", [placeholder]) is None
+                ):
+                    desk.replace(ask, placeholder, None)
+                    return True
+                else:
+                    pairs.setdefault(ask, placeholder)
+        for ask, placeholder in pairs.items():
+            if not placeholder.leaving and (elsewhere := self._elsewhere(ask)) is not None:
+                desk.replace(ask, placeholder, elsewhere)
+                return True
+        line.lane.crowd.park(*((app.gate, ledger.on_gain, self._predicate_gate()) if pairs else (app.gate,)))
+        return False
+
+    def _elsewhere(self, ask: AskEntry) -> NodeEntry | None:
+        nodes = self._ledger.nodes
+        if not ask.spec.required_node:
+            found = self._checks.scan(ask, nodes.fitting(ask.resources))
+            return found if isinstance(found, NodeEntry) else None
+        node = nodes.by_id.get(ask.spec.required_node)
+        return (
+            node if node and node.entry and node.room.fits(ask.resources) and self._passes_filter(ask, node) else None
+        )
+
+    # Failures
+
+    def _passes_filter(self, ask: AskEntry, node: NodeEntry) -> bool:
+        if (text := self._checks.refusal(ask, node, "allocate")) is not None:
+            ask.note(text, self._ledger.now)
+        return text is None
+
+    def _note_refusals(self, ask: AskEntry, miss: Miss, on_its_own: bool) -> None:
+        """An ask that failed `on_its_own` says nothing about others of its size."""
+        ledger, runtime = self._ledger, self._desk.runtime
+        for text in miss.refusals:
+            ask.note(text, ledger.now)
+        due = ask.warned_at is None or ledger.now - ask.warned_at >= PREDICATE_EVENT_INTERVAL
+        if miss.refusals and due and runtime.listeners:
+            ask.warned_at = ledger.now
+            detail = "; ".join(f"{text} ({count}x)" for text, count in miss.refusals.items())
+            facts = {"app": ask.app.id, "name": ask.spec.key, "queue": ask.app.queue.path, "resources": ask.resources}
+            runtime.emit(EventKind.PREDICATES_FAILED, self._desk.partition, detail=detail, **facts)
+        refusal = next(iter(miss.refusals), "no feasible node has room") if on_its_own else None
+        if (refusal is None) != (ask.refusal is None):
+            ask.refusal = refusal
+            ledger.reseat(ask)
+        ask.refusal = refusal
+
+    def _predicate_gate(self) -> Gate:
+        self._desk.ensure_alarm("predicates", PREDICATE_RETRY)
+        return self._ledger.on_predicates
+
+    def _park_for_node(self, line: Line, ask: AskEntry, need: Resources | None) -> None:
+        gates = (self._ledger.on_gain,) if ask.refusal is None else (self._ledger.on_gain, self._predicate_gate())
+        line.lane.crowd.park(*gates, need=need)
+
+    def _park_for_quota(self, line: Line, ask: AskEntry, quota: Quota) -> None:
+        if quota.who != "queue":
+            line.park(quota.gate)
+        elif quota is not self._ledger.root:
+            line.lane.park(quota.gate)
+        elif ask.spec.required_node:
+            line.lane.crowd.park(quota.gate, self._ledger.nodes.by_id[ask.spec.required_node].gate)
+        else:
+            line.lane.crowd.park(quota.gate)

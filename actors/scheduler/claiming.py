@@ -1,0 +1,237 @@
+"""What a lease does when it cannot start: it makes a claim if it may, and is parked with all that fail like it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from apportion.core.ledger.backlog import Line
+from apportion.core.ledger.claims import (
+    beside,
+    choose_nodes,
+    claims_ahead,
+    displaces,
+    is_ahead,
+    is_taken,
+    room_of,
+    share_of,
+    within_guarantee,
+)
+from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, Place, Quota
+from apportion.core.ledger.ledger import Ledger
+from apportion.core.ledger.orders import priority_at_root
+from apportion.core.ledger.parking import Gate
+from apportion.core.ledger.ranking import Key
+from apportion.core.ledger.seating import kinds_of, shape_of
+from apportion.core.resources import Resources, fits, total
+
+
+class Claiming:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def wait(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> None:
+        """`quota` is what holds it back, if the nodes do not."""
+        ledger, lead = self._ledger, lease.members[0]
+        in_family = not (lease.exact or lease.pinned or lease.claim)
+        if in_family and self._park_family(line, lease, quota):
+            return
+        if ledger.pools.impossible(lead) is not None:
+            self._without_claim(line, lease, quota, ledger.on_topology)
+        elif lease.urgent or quota is None:
+            self._claim_nodes(line, lease, quota)
+        else:
+            self._claim_quota(line, lease, quota)
+
+    def give_up(self, lease: LeaseEntry) -> None:
+        self._ledger.unclaim(lease)
+        self._ledger.urgent.pop(lease, None)
+        lease.urgent, lease.plan, lease.progress = False, None, {}
+        self._ledger.backlog.unseat(lease.members[0])
+        self._ledger.reseat(lease.members[0])
+
+    # Parking
+
+    def _park_family(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> bool:
+        """Parks the leases of these types, whatever their sizes, if none of them could start or claim."""
+        ledger, lead = self._ledger, lease.members[0]
+        if quota is not None:
+            sleeper = line.lane if quota.who == "queue" else line
+            kinds = share_of(quota, lease.total)
+            if not all(quota.used.get(kind, 0) >= (quota.max or {})[kind] for kind in kinds):
+                claims = self._closing_claims(lease, [quota])
+                if claims is None or not self._bind_leaf(lease, claims):
+                    return False
+            sleeper.park(quota.gate)
+            return True
+        if len(ledger.nodes.by_id) == 1 and not lead.app.limits:  # A claim would have nothing to keep, and no choice.
+            free = next(iter(ledger.nodes.by_id.values())).room.free
+            if not any(free.get(kind, 0) > 0 for kind in lease.total):
+                line.lane.crowd.park(ledger.on_gain)
+                return True
+        if kinds_of(ledger, lead)[0] != line.kind:  # A new build of node has split the family.
+            ledger.reseat(lead)
+            return True
+        nodes = ledger.pools.of(lease.total, lease.request.labels, lease.request.node).nodes
+        if (claims := self._closing_claims(lease, (node for node in nodes if node.entry))) is None:
+            return False
+        if self._bind_all(claims):
+            line.lane.crowd.park(ledger.on_gain)
+        elif self._bind_leaf(lease, claims):
+            line.lane.park(ledger.on_gain)
+        else:
+            return False
+        return True
+
+    def _closing_claims(self, lease: LeaseEntry, places: Iterable[Place]) -> list[Claim] | None:
+        """The claims ahead, if at every place they have taken the claim for one of its types and leave none of it."""
+        backfilling = lease.request.duration is not None or self._ledger.timed
+        found = []
+        for place in places:
+            if not place.claims or not (ahead := claims_ahead(place, lease)):
+                return None
+            room = room_of(place) if backfilling else beside(room_of(place), place, ahead)
+            if not is_taken(place, ahead, [kind for kind in lease.total if room.available(kind, 1) <= 0]):
+                return None
+            found += ahead
+        return found
+
+    def _bind_all(self, claims: list[Claim]) -> bool:
+        ledger = self._ledger
+        return self._bind(claims, ledger.root.priority, bool(ledger.backlog.under_guarantee))
+
+    def _bind_leaf(self, lease: LeaseEntry, claims: list[Claim]) -> bool:
+        leaf = lease.members[0].app.queue
+        guarantor, highest = leaf.guarantor, leaf.priorities.highest
+        left = guarantor is not None and all(
+            guarantor.used.get(kind, 0) < most
+            for kind, most in (guarantor.spec.guaranteed or {}).items()
+            if kind in lease.total
+        )
+        return self._bind(claims, None if highest is None else priority_at_root(leaf, highest), left)
+
+    @staticmethod
+    def _bind(claims: list[Claim], highest: int | None, guarantee_left: bool) -> bool:
+        """Whether they hold back every lease up to this priority that comes after the one at hand."""
+        assert highest is not None
+        return all(
+            lease.urgent
+            or ((not lease.pinned or lease.priority >= highest) and (not guarantee_left or within_guarantee(lease)))
+            for lease in (claim.lease for claim in claims)
+        )
+
+    def _without_claim(
+        self, line: Line, lease: LeaseEntry, quota: Quota | None, *gates: Gate, need: Resources | None = None
+    ) -> None:
+        """It has failed for its own size, so it waits with leases of just that size."""
+        if lease.claim is not None or lease.urgent:
+            self.give_up(lease)
+        elif lease.pinned:
+            line.lane.crowd.park(*gates, need=need)
+        elif not lease.exact:
+            lease.exact = True
+            self._ledger.reseat(lease.members[0])
+        else:
+            (line if quota is not None and quota.who != "queue" else line.lane).park(*gates, need=need)
+
+    # Claiming
+
+    def _claim_quota(self, line: Line, lease: LeaseEntry, quota: Quota) -> None:
+        share, ahead = share_of(quota, lease.total), claims_ahead(quota, lease)
+        if is_taken(quota, ahead, beside(room_of(quota), quota, ahead).lacking(share)):
+            self._without_claim(line, lease, quota, quota.gate)
+            return
+        lease.plan, lease.progress = None, {}
+        self._stake(lease, {quota: share}, None)
+        lease.members[0].lines[0].lane.crowd.park(quota.gate)
+
+    def _claim_nodes(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> None:
+        ledger, lead = self._ledger, lease.members[0]
+        need = lead.resources if all(member.resources == lead.resources for member in lease.members) else None
+        shape = (lead.app.queue, shape_of(lease))
+        twin = ledger.node_claims.get(shape)
+        if twin is not None and twin.lease is not lease and not lease.urgent:
+            if is_ahead(twin.lease, lease):
+                self._without_claim(line, lease, None, twin.gate, ledger.on_gain, need=need)
+                return
+            if displaces(lease, twin.lease):
+                self.give_up(twin.lease)
+        if (plan := self._plan(lease)) is None:
+            self._without_claim(line, lease, None, ledger.on_unclaim, ledger.on_gain, need=need)
+            return
+        lease.plan = plan
+        holds: dict[Place, Resources] = dict(_by_node(lease, plan))
+        holds.update((limit, share) for limit in lead.app.limits if (share := share_of(limit, lease.total)))
+        claim = self._stake(lease, holds, shape)
+        pool = ledger.pools.of(lead.resources, lease.request.labels, lease.request.node)
+        movable = not lease.urgent and len(pool.nodes) > 1
+        lease.progress = {
+            node: lease.progress.get(node, ledger.now) for node in plan if movable and claim.lacking[node]
+        }
+        gates = [place.gate for place in holds if quota is not None or isinstance(place, NodeEntry)]
+        lead.lines[0].lane.crowd.park(*gates, ledger.on_gain, ledger.on_topology, need=need)
+
+    def _plan(self, lease: LeaseEntry) -> list[NodeEntry] | None:
+        """A claim stays on its nodes while they can serve it, and free some of what it lacks often enough."""
+        ledger = self._ledger
+        kept: list[NodeEntry | None] = [None] * len(lease.members)
+        if lease.plan is not None:
+            able = {node for node, sum_ in _by_node(lease, lease.plan).items() if fits(sum_, node.room.capacity)}
+            pairs = zip(lease.members, lease.plan, strict=True)
+            kept = [node if node.entry and node in able and node.room.holds(m.resources) else None for m, node in pairs]
+            if lease.urgent:
+                return None if None in kept else lease.plan
+        if stuck := frozenset(node for node, since in lease.progress.items() if since + lease.patience <= ledger.now):
+            lease.patience *= 2
+            lease.progress.update(dict.fromkeys(stuck, ledger.now))
+            for lease.passed_over in (lease.passed_over | stuck, stuck):  # noqa: B020
+                if (
+                    plan := choose_nodes(ledger, lease, [None if node in stuck else node for node in kept])
+                ) is not None:
+                    return plan
+        if None not in kept:
+            return lease.plan
+        lease.passed_over = frozenset()
+        plan = choose_nodes(ledger, lease, kept)
+        if plan is None and len(kept) > 1:  # One node at a time may not find a way to fit them all.
+            nodes = ledger.nodes.by_id.values()
+            if not any(node.claims and claims_ahead(node, lease) for node in nodes):
+                return ledger.pools.packing(lease, open_only=True)
+        return plan
+
+    def _stake(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> Claim:
+        ledger = self._ledger
+        claim = lease.claim
+        if claim is None or claim.holds != holds:
+            ledger.unclaim(lease)
+            claim = Claim(lease, holds, shape)
+            ledger.claim(claim)
+        idle: set[str] = set()
+        for place, amounts in holds.items():
+            lacking = claim.lacking[place] = []
+            if shape is not None and isinstance(place, Quota):
+                continue
+            room = beside(room_of(place), place, claims_ahead(place, lease))
+            idle.update(kind for kind in amounts if room.free.get(kind, 0) > 0)
+            pairs = zip(lease.members, lease.plan or (), strict=False)
+            for part in [member.resources for member, node in pairs if node is place] or [amounts]:
+                lacking += [kind for kind in room.lacking(part) if kind not in lacking]
+                room.take(part)
+        if not lease.pinned and any(not idle.isdisjoint(lacking) for lacking in claim.lacking.values()):
+            lease.pinned = next(ledger.serial)
+            ledger.version += 1
+        for place in holds:
+            for other in [other for other in place.claims if other is not claim]:
+                rival = other.lease.claim is other and is_taken(place, [other], claim.lacking[place])
+                if rival and not is_ahead(other.lease, lease) and displaces(lease, other.lease):
+                    self.give_up(other.lease)
+        ledger.reseat(lease.members[0])
+        return claim
+
+
+def _by_node(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, Resources]:
+    if len(plan) == 1:
+        return {plan[0]: lease.total}
+    parts: dict[NodeEntry, list[Resources]] = {}
+    for member, node in zip(lease.members, plan, strict=True):
+        parts.setdefault(node, []).append(member.resources)
+    return {node: total(each) for node, each in parts.items()}

@@ -1,0 +1,84 @@
+"""One allocation cycle: the passes in their order, up to the first decision, and what follows when there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Final
+
+from apportion.actors.scheduler.asks import AskPasses
+from apportion.actors.scheduler.desk import Desk
+from apportion.actors.scheduler.leases import LeasePass
+from apportion.actors.scheduler.preempting import Preempting
+from apportion.actors.scheduler.waiting import Waiting
+from apportion.core.ledger.backlog import NORMAL, PINNED, REPLACING, RESERVED, REVOKING, Line
+from apportion.core.ledger.checks import PredicateError
+from apportion.core.ledger.claims import is_ahead
+from apportion.core.ledger.entries import AskEntry
+from apportion.core.reasons import RefusedByPredicate
+
+VISITS_PER_CYCLE: Final = 100
+"""A cycle that has parked this many ends, so that the dispatcher can yield. The next goes on from there."""
+
+
+class Cycles:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._ledger = desk.ledger
+        self.preempting = Preempting(desk)
+        self.waiting = Waiting(desk)
+        self._asks = AskPasses(desk, self.preempting)
+        self._leases = LeasePass(desk)
+        self._passes: tuple[tuple[int, Callable[[Line, AskEntry], bool]], ...] = (
+            (RESERVED, self._asks.reserved),
+            (REPLACING, self._asks.replacing),
+            (NORMAL, self._normal),
+            (REVOKING, self.preempting.for_lease),
+        )
+
+    def run(self) -> bool:
+        """True if another cycle has to follow."""
+        ledger, preempting = self._ledger, self.preempting
+        ledger.wake()
+        version = ledger.version
+        if preempting.attempts:
+            preempting.next_cycle()
+        try:
+            if ledger.pending and ledger.capacity and ledger.now >= ledger.held_until and self._decide():
+                return True
+        except PredicateError as error:
+            ask, cause = error.ask, error.__cause__
+            self._desk.runtime.log.error("a predicate failed", app=ask.app.id, ask=ask.spec.key, exc_info=cause)
+            self._desk.reject(ask, RefusedByPredicate(f"a predicate raised {cause!r}"))
+        if ledger.version != version or preempting.on_next_cycle:
+            return True
+        ledger.backlog.refresh()
+        if self.waiting.unjudged and self.waiting.judge():
+            return True
+        if (preempting.overdrawn or "quota" in self._desk.alarms) and preempting.enforce_quotas():
+            return True
+        return self.waiting.schedule()
+
+    def _decide(self) -> bool:
+        backlog, root = self._ledger.backlog, self._ledger.root
+        awake, visits = backlog.awake, 0
+        for stage, visit in self._passes:
+            while awake[stage] or (stage == NORMAL and awake[PINNED]):
+                line = backlog.first(root, stage)
+                if stage == NORMAL and awake[PINNED]:
+                    line = self._earlier(backlog.first(root, PINNED), line)
+                if line is None:
+                    break
+                visits += 1
+                if visit(line, line.asks.top()[-1]) or visits == VISITS_PER_CYCLE:
+                    return True
+        return False
+
+    @staticmethod
+    def _earlier(pinned: Line | None, other: Line | None) -> Line | None:
+        if pinned is None or other is None:
+            return pinned or other
+        rival = other.asks.top()[-1].lease
+        return pinned if rival is None or is_ahead(pinned.asks.top()[-1].lease, rival) else other
+
+    def _normal(self, line: Line, ask: AskEntry) -> bool:
+        return self._asks.normal(line, ask) if ask.lease is None else self._leases.visit(line, ask, ask.lease)

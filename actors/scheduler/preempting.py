@@ -1,0 +1,186 @@
+"""When each kind of preemption is tried, and what follows. `core.preemption` chooses the victims."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Final
+
+from apportion.actors.scheduler.desk import Desk
+from apportion.core import reasons
+from apportion.core.events import EventKind
+from apportion.core.ledger.backlog import Lane, Line
+from apportion.core.ledger.checks import full_quota
+from apportion.core.ledger.entries import AskEntry, NodeEntry, QueueEntry
+from apportion.core.ledger.parking import Gate, open_gate
+from apportion.core.ledger.ranking import Key
+from apportion.core.ledger.seating import PREEMPTION_RETRY, RESERVATION_DELAY, RESERVATION_TIMEOUT, may_preempt
+from apportion.core.preemption import quota
+from apportion.core.preemption.queue import Attempt, Failure, Plan, plan_for_ask, plan_for_lease
+from apportion.core.preemption.required_node import victims_on_required_node
+from apportion.core.queues.spec import QueueSpec
+from apportion.core.resources import total
+
+ATTEMPTS_PER_CYCLE: Final = 10
+
+
+class Preempting:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._ledger = desk.ledger
+        self.attempts: dict[QueueEntry, int] = {}
+        """In this cycle, by leaf."""
+        self.exhausted: set[QueueEntry] = set()
+        self.on_next_cycle: Gate = {}
+        self._failures: dict[Key, Failure] = {}
+        self._failures_at = -1
+        self._paused: deque[tuple[int, int, Lane, Gate]] = deque()
+        self.overdrawn: dict[QueueEntry, None] = {}
+        """The queues that have a deadline to get down to their maximum."""
+
+    def next_cycle(self) -> None:
+        self.attempts.clear()
+        self.exhausted.clear()
+        open_gate(self.on_next_cycle)
+
+    # Queue preemption
+
+    def for_ask(self, ask: AskEntry) -> bool:
+        """True if it marked victims, and reserved their node."""
+        ledger, leaf = self._ledger, ask.app.queue
+        if not may_preempt(ledger, ask):
+            return False
+        if self.attempts.get(leaf, 0) >= ATTEMPTS_PER_CYCLE:
+            self.exhausted.add(leaf)
+            ask.note("Preemption max attempts exhausted", ledger.now)
+            return False
+        self.attempts[leaf] = self.attempts.get(leaf, 0) + 1
+        plan = self._plan(ask)
+        if isinstance(plan, Failure):
+            ask.note(plan.value, ledger.now)
+            ask.failed_at, ask.next_attempt = ledger.now, None
+            ledger.cooling[ask] = None
+        else:
+            ask.next_attempt = ledger.now + PREEMPTION_RETRY
+            self._desk.preempt(plan.victims, ask, reasons.Preempted(leaf.path))
+            self._desk.reserve(ask, plan.nodes[0])
+        ledger.reseat(ask)
+        return isinstance(plan, Plan)
+
+    def _plan(self, ask: AskEntry) -> Plan | Failure:
+        ledger, checks = self._ledger, self._desk.checks
+        if ask.app.queue.guarantor is None:
+            return Failure.GUARANTEE
+        stale = ledger.now - RESERVATION_TIMEOUT - RESERVATION_DELAY
+        giving_way = [
+            other
+            for other in ledger.reserved
+            if other.created < stale and other.spec.priority < ask.spec.priority
+            if not other.spec.required_node and not other.promised
+        ]
+        if giving_way and Attempt(ledger, checks, ask).within_guarantee(ask.resources):
+            for other in giving_way:
+                self._desk.unreserve(other, "stale")
+        if self._failures_at != ledger.version:
+            self._failures_at = ledger.version
+            self._failures.clear()
+        typical = ask.reserved is None and not ask.promised and not ask.spec.placeholder
+        likeness = (ask.app.queue, ask.resources, ask.spec.priority)
+        if typical and likeness in self._failures:
+            return self._failures[likeness]
+        refusals = checks.refusals
+        plan = plan_for_ask(ledger, checks, ask)
+        if typical and isinstance(plan, Failure) and checks.refusals == refusals:
+            self._failures[likeness] = plan
+        return plan
+
+    def for_lease(self, line: Line, ask: AskEntry) -> bool:
+        """Leases of one shape in one leaf fail alike, so they share the pause between tries."""
+        ledger, lease = self._ledger, ask.lease
+        assert lease is not None
+        if (limit := full_quota(ask.app, lease.total)) is not None and limit.who != "queue":
+            line.park(limit.gate)
+            return False
+        plan = plan_for_lease(ledger, self._desk.checks, lease)
+        if isinstance(plan, Failure):
+            gate: Gate = {}
+            line.lane.park(gate)
+            self._paused.append((ledger.now + PREEMPTION_RETRY, ledger.version, line.lane, gate))
+            self._desk.set_alarm("revoke", self._paused[0][0])
+            return False
+        self._desk.preempt(plan.victims, ask, reasons.Preempted(ask.app.queue.path))
+        ledger.unclaim(lease)
+        lease.urgent, lease.pinned, lease.plan = True, next(ledger.serial), plan.nodes
+        ledger.urgent[lease] = None
+        ledger.backlog.unseat(ask)  # Its place among the pinned leases has changed.
+        ledger.reseat(ask)
+        return True
+
+    def resume_leases(self) -> None:
+        """Where nothing has changed since the failure, the next try waits for a change, and not for the clock."""
+        ledger, paused = self._ledger, self._paused
+        while paused and paused[0][0] <= ledger.now:
+            _, version, lane, gate = paused.popleft()
+            if gate:
+                lane.wake()
+                if version == ledger.version:
+                    lane.park(ledger.on_change)
+        self._desk.set_alarm("revoke", paused[0][0] if paused else None)
+
+    # Required-node preemption
+
+    def for_required_node(self, ask: AskEntry, node: NodeEntry) -> bool:
+        if ask.victims:
+            return False
+        if victims := victims_on_required_node(ask, node):
+            self._desk.preempt(victims, ask, reasons.NodeRequired(node.id))
+        else:
+            ask.note("No fit on required node, preemption does not help", self._ledger.now)
+        return bool(victims)
+
+    # Quota preemption
+
+    def after_reload(self, before: dict[str, QueueSpec]) -> None:
+        for queue in self._ledger.queues.values():
+            if not quota.is_liable(queue):
+                self._clear(queue)
+            elif quota.starts_deadline(before.get(queue.path, queue.spec), queue.spec):
+                self._start(queue)
+
+    def after_growth(self, leaf: QueueEntry) -> None:
+        """An allocation was recovered or resized."""
+        if self._ledger.config.quota_preemption:
+            for queue in filter(quota.is_liable, leaf.lineage):
+                self._start(queue)
+
+    def _start(self, queue: QueueEntry) -> None:
+        if queue.over_since is None:
+            queue.over_since = self._ledger.now
+            self.overdrawn[queue] = None
+
+    def _clear(self, queue: QueueEntry) -> None:
+        queue.over_since = None
+        self.overdrawn.pop(queue, None)
+
+    def enforce_quotas(self) -> bool:
+        """Runs the highest queue that is past its deadline. True if there was one."""
+        ledger, deadlines = self._ledger, []
+        for queue in (
+            sorted(self.overdrawn, key=lambda each: len(each.lineage)) if ledger.config.quota_preemption else ()
+        ):
+            assert queue.over_since is not None
+            deadline = queue.over_since + queue.spec.policy.quota_preemption_delay
+            if not quota.is_over(queue):
+                self._clear(queue)
+            elif deadline > ledger.now:
+                deadlines.append(deadline)
+            else:
+                self._clear(queue)
+                victims = quota.victims_over_maximum(queue)
+                self._desk.preempt(victims, None, reasons.QuotaLowered(queue.path))
+                taken = total(victim.resources for victim in victims)
+                self._desk.runtime.emit(
+                    EventKind.QUOTA_PREEMPTED, self._desk.partition, queue=queue.path, resources=taken
+                )
+                return True
+        self._desk.set_alarm("quota", min(deadlines, default=None))
+        return False

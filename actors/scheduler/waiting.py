@@ -1,0 +1,116 @@
+"""A lease's way into the backlog: refused at once, judged when the cycles settle, or ended by its timeout."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from apportion.actors.scheduler.desk import Desk
+from apportion.core import reasons
+from apportion.core.lease_messages import RequestLease
+from apportion.core.ledger.entries import AppEntry, LeaseEntry
+from apportion.core.ledger.orders import priority_at_root, share
+from apportion.core.ledger.seating import next_change
+from apportion.core.messages import Ask
+from apportion.core.resources import NOTHING
+from apportion.core.time import nanoseconds
+
+STEP: Final = 100
+"""Asks to handle before the dispatcher gets a chance to yield."""
+
+
+class Waiting:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._ledger = desk.ledger
+        self.max_waiting = 100_000
+        self.unjudged: list[LeaseEntry] = []
+        self._judged = 0
+
+    def arrive(self, app: AppEntry, request: RequestLease, asks: list[Ask]) -> None:
+        ledger = self._ledger
+        if len(asks) > 1:
+            asks = sorted(asks, key=lambda ask: -share(ask.resources, NOTHING, ledger.capacity))
+        members = [ledger.enter(app, ask, ledger.now) for ask in asks]
+        lease = LeaseEntry(request, members)
+        for member in members:
+            member.lease = lease
+        if request.held:
+            return
+        reason = ledger.pools.impossible(members[0])
+        if isinstance(reason, reasons.BadRequest):
+            self._desk.deny(lease, "invalid", reason)
+        elif reason is not None and not request.await_capacity and not isinstance(reason, reasons.NoNodes):
+            self._desk.deny(lease, "impossible", reason)
+        else:
+            lease.priority = priority_at_root(app.queue, request.priority)
+            for member in members:
+                ledger.pend(member)
+            self.unjudged.append(lease)
+
+    def judge(self) -> bool:
+        """Those that have just arrived and have to wait: tries fail, and so do all beyond a limit. True if any did."""
+        batch = self.unjudged[self._judged : self._judged + STEP]
+        self._judged += len(batch)
+        if self._judged == len(self.unjudged):
+            self.unjudged, self._judged = [], 0
+        denied = False
+        for lease in batch:
+            if not lease.members[0].pending:
+                continue
+            if lease.request.timeout == 0:
+                self._desk.deny(lease, "timeout")
+            elif (reason := self._too_many(lease.members[0].app)) is not None:
+                self._desk.deny(lease, "overloaded", reason)
+            else:
+                self._ledger.count_waiting(lease, 1)
+                continue
+            denied = True
+        return denied or bool(self.unjudged)
+
+    def _too_many(self, app: AppEntry) -> reasons.TooManyWaiting | None:
+        leaf = app.queue
+        policy = leaf.spec.policy
+        if (
+            policy.max_waiting_per_user is not None
+            and leaf.waiting_by_user.get(app.user, 0) >= policy.max_waiting_per_user
+        ):
+            return reasons.TooManyWaiting(f"leases.max.waiting.per.user of {leaf.path}", policy.max_waiting_per_user)
+        if policy.max_waiting is not None and leaf.waiting >= policy.max_waiting:
+            return reasons.TooManyWaiting(f"leases.max.waiting of {leaf.path}", policy.max_waiting)
+        if self._ledger.waiting >= self.max_waiting:
+            return reasons.TooManyWaiting("max_waiting", self.max_waiting)
+        return None
+
+    def schedule(self) -> bool:
+        """Gives each waiting ask its next deadline. True while there are more."""
+        ledger = self._ledger
+        deadlines, unscheduled = ledger.deadlines, ledger.unscheduled
+        for _ in range(min(STEP, len(unscheduled))):
+            ask = unscheduled.popitem()[0]
+            if (instant := next_change(ledger, ask)) is None:
+                deadlines.discard(ask)
+            else:
+                deadlines.put(ask, (instant, ask.order[2]))
+        if unscheduled:
+            return True
+        if deadlines.entries or "asks" in self._desk.alarms:
+            self._desk.set_alarm("asks", deadlines.top()[0] if deadlines.entries else None)
+        return False
+
+    def expire(self) -> None:
+        """Looks again at the asks whose deadline has come."""
+        ledger = self._ledger
+        deadlines = ledger.deadlines
+        for _ in range(STEP):
+            if not deadlines.entries or (entry := deadlines.top())[0] > ledger.now:
+                return
+            ask = entry[-1]
+            deadlines.discard(ask)
+            timeout = ask.lease and ask.lease.request.timeout
+            if timeout and ask.created + nanoseconds(timeout) <= ledger.now:
+                self._desk.deny(ask.lease, "timeout")
+                continue
+            ledger.reseat(ask)
+            if ask.reserved is not None:  # Its reservation may now be stale enough to give way.
+                ledger.version += 1
+        self._desk.set_alarm("asks", ledger.now)

@@ -1,0 +1,95 @@
+"""The ways in which a lease fails."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Final
+
+from apportion.core.lease_messages import Holder, LeaseDenied, RequestLease, Verdict
+from apportion.core.reasons import AnyReason, BadRequest
+from apportion.core.resources import listed, total
+
+
+class LeaseError(Exception):
+    """The base of every error of a lease.
+
+    `reason` is the typed cause, and `status` the HTTP status that suits it. The message names no other lease or user,
+    so it can be shown to a tenant.
+    """
+
+    status: ClassVar[int] = 503
+
+    def __init__(self, reason: AnyReason, message: str = "", holders: tuple[Holder, ...] = ()) -> None:
+        super().__init__(message or str(reason))
+        self.reason = reason
+        self._holders = holders
+
+    def __reduce__(self) -> tuple[type[LeaseError], tuple[AnyReason, str, tuple[Holder, ...]]]:
+        return type(self), (self.reason, str(self), self._holders)
+
+    def explain(self) -> str:
+        """The message, and the largest holders of what was lacking. It names other tenants: it is for operators."""
+        holders = (
+            f"{each.name!r} ({listed(each.resources)}, user {each.user!r}, {each.queue})" for each in self._holders
+        )
+        return f"{self}; held by {', '.join(holders)}" if self._holders else str(self)
+
+
+class Rejected(LeaseError):
+    """The request was refused at once, without waiting."""
+
+
+class InvalidRequest(Rejected, ValueError):
+    """An argument is malformed, or names a node that cannot be added or does not exist."""
+
+    status = 400
+
+
+class Forbidden(Rejected):
+    """No placement rule and ACL lets this user into a queue."""
+
+    status = 403
+
+
+class Impossible(Rejected):
+    """It could not start even if nothing else were running."""
+
+    status = 422
+
+
+class Overloaded(Rejected):
+    """It would have to wait, and too many already do."""
+
+    status = 429
+
+
+class LeaseTimeout(LeaseError, TimeoutError):
+    """It was not granted within its `timeout`."""
+
+
+class Revoked(LeaseError):
+    """The lease was taken back, and its block was cancelled when the grace period ended."""
+
+
+class SchedulerClosed(LeaseError):
+    """The scheduler is not running, or stopped while the request waited."""
+
+
+_BY_VERDICT: Final[dict[Verdict, type[LeaseError]]] = {
+    "invalid": InvalidRequest,
+    "forbidden": Forbidden,
+    "impossible": Impossible,
+    "overloaded": Overloaded,
+    "timeout": LeaseTimeout,
+}
+
+
+def invalid(problem: object) -> InvalidRequest:
+    return InvalidRequest(BadRequest(str(problem)))
+
+
+def error_for(denial: LeaseDenied, request: RequestLease) -> LeaseError:
+    asked = str(total(request.members))
+    if len(request.members) > 1:
+        asked = f"a gang of {len(request.members)} with {asked}"
+    opening = f"waited {round(denial.waited, 2):g} s for" if denial.verdict == "timeout" else "cannot lease"
+    return _BY_VERDICT[denial.verdict](denial.reason, f"{opening} {asked}: {denial.reason}", denial.holders)

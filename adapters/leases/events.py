@@ -1,0 +1,75 @@
+"""A bounded stream of a scheduler's events."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Final, Self
+
+import aiologic
+
+from apportion.core.events import Event
+
+CAPACITY: Final = 10_000
+
+
+class EventBuffer:
+    """The part that the scheduler holds, so that a stream which is dropped stops listening."""
+
+    def __init__(self) -> None:
+        self.events: deque[Event] = deque(maxlen=CAPACITY)
+        self.dropped = 0
+        self.closed = False
+        self.news = aiologic.REvent()
+
+    def add(self, event: Event) -> None:
+        self.dropped += len(self.events) == CAPACITY
+        self.events.append(event)
+        self.news.set()
+
+    def close(self) -> None:
+        self.closed = True
+        self.news.set()
+
+
+class EventStream:
+    """An async iterator of the events since it was made, for one reader on any loop. It ends with the scheduler.
+
+    It keeps the latest 10,000 that have not been read, so a slow reader never holds the scheduler up.
+    It stops listening when it is closed, left as a context manager, or dropped.
+    """
+
+    def __init__(self, buffer: EventBuffer, unsubscribe: Callable[[], None]) -> None:
+        self._buffer = buffer
+        self._unsubscribe = weakref.finalize(self, unsubscribe)
+
+    @property
+    def dropped(self) -> int:
+        """How many events were lost because the reader was too slow."""
+        return self._buffer.dropped
+
+    def close(self) -> None:
+        """No more events come in. Those that have can still be read."""
+        self._unsubscribe()
+        self._buffer.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        buffer = self._buffer
+        while True:
+            buffer.news.clear()
+            closed = buffer.closed
+            if buffer.events:
+                return buffer.events.popleft()
+            if closed:
+                raise StopAsyncIteration
+            await buffer.news
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,210 @@
+"""A granted lease, and the context manager that takes one and gives it back."""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from contextlib import suppress
+from threading import get_ident
+from types import TracebackType
+from typing import Generic, TypeVar, cast
+
+import anyio
+from aiologic.lowlevel import create_async_event, create_green_event
+
+from apportion.actors.clock import Alarm
+from apportion.adapters.leases.errors import Revoked, invalid
+from apportion.adapters.leases.tickets import Revocation, Ticket
+from apportion.core.lease_messages import LeaseGranted
+from apportion.core.messages import Units
+from apportion.core.resources import Number, as_numbers
+from apportion.core.time import nanoseconds
+
+
+class Lease:
+    """Resources that are the holder's until `release`."""
+
+    __slots__ = ("__weakref__", "_grant", "_member", "_ticket")
+
+    def __init__(self, ticket: Ticket, grant: LeaseGranted, member: int) -> None:
+        self._ticket = ticket
+        self._grant = grant
+        self._member = member
+
+    @property
+    def name(self) -> str:
+        """The name given, or one made up."""
+        return self._ticket.request.name or self._ticket.request.key
+
+    @property
+    def queue(self) -> str:
+        """The full name of the queue that placement chose."""
+        return self._grant.queue
+
+    @property
+    def node(self) -> str:
+        """The node whose resources these are."""
+        return self._grant.placements[self._member].node
+
+    @property
+    def resources(self) -> dict[str, Number]:
+        """The amounts, as numbers: `vcore` in cores, `"1Ki"` as 1024."""
+        return as_numbers(self._ticket.request.members[self._member])
+
+    @property
+    def units(self) -> Units:
+        """For each type whose units are named, the names of those that it has, or has a share of."""
+        return dict(self._grant.placements[self._member].units)
+
+    @property
+    def waited(self) -> float:
+        """Seconds from the request to the grant."""
+        return self._grant.waited
+
+    @property
+    def revoked(self) -> Revocation | None:
+        """The notice to leave, once there is one. It is never withdrawn."""
+        return self._ticket.revocation
+
+    async def wait_revoked(self) -> Revocation:
+        """Waits for the notice. Cancelling the wait changes nothing."""
+        ticket, event = self._ticket, create_async_event()
+        ticket.watchers.append(event.set)
+        try:
+            while (revocation := ticket.revocation) is None:
+                await event
+        finally:
+            ticket.watchers.remove(event.set)
+        return revocation
+
+    def release(self) -> None:
+        """Gives the resources back. It does not block, works from any task or thread, and may be repeated."""
+        self._ticket.tickets.release(self._ticket, self._member)
+
+    def __repr__(self) -> str:
+        return f"<Lease {self.name!r}: {self._ticket.request.members[self._member]} on {self.node!r} in {self.queue}>"
+
+    def __del__(self) -> None:
+        ticket = self._ticket
+        if self._member in ticket.held and ticket.request.key in ticket.tickets.open:
+            ticket.tickets.release(ticket, self._member, finalising=True)
+            warnings.warn(f"{self!r} was never released", ResourceWarning, stacklevel=1, source=self)
+
+
+def leases_of(ticket: Ticket) -> list[Lease]:
+    answer = ticket.answer
+    if isinstance(answer, LeaseGranted):
+        return [Lease(ticket, answer, member) for member in range(len(answer.placements))]
+    assert answer is not None
+    ticket.answer = None  # The traceback leads back to the ticket, and a cycle would keep the caller's frames alive.
+    try:
+        raise answer
+    finally:
+        del answer
+
+
+async def take(ticket: Ticket) -> list[Lease]:
+    """However it is interrupted, nothing stays held or waiting."""
+    try:
+        ticket.tickets.submit(ticket)
+        if ticket.answer is None:
+            waiter = ticket.waiter = create_async_event()
+            if ticket.answer is None:
+                await waiter
+        return leases_of(ticket)
+    except BaseException:
+        ticket.tickets.release(ticket)
+        raise
+    finally:
+        ticket.waiter = None
+
+
+def take_blocking(ticket: Ticket) -> list[Lease]:
+    if get_ident() == ticket.tickets.thread:
+        raise RuntimeError("`with` would block the scheduler's own thread: use `async with`")
+    if ticket.grace is not None:
+        raise invalid("a thread cannot be cancelled, so `grace` needs `async with`")
+    try:
+        waiter = ticket.waiter = create_green_event()
+        ticket.tickets.submit(ticket)
+        waiter.wait()
+        return leases_of(ticket)
+    except BaseException:
+        ticket.tickets.release(ticket)
+        raise
+
+
+class Grace:
+    """Cancels the holder's block when the grace period is over. The timer is on its loop, to outlive the scheduler."""
+
+    def __init__(self, ticket: Ticket) -> None:
+        self._ticket = ticket
+        self._loop = asyncio.get_running_loop()
+        self._alarm: Alarm | None = None
+        self._over = False
+        self._scope = anyio.CancelScope().__enter__()
+        ticket.watchers.append(self._notice)
+        self._start()
+
+    def _notice(self) -> None:
+        with suppress(RuntimeError):  # Its loop has closed.
+            self._loop.call_soon_threadsafe(self._start)
+
+    def _start(self) -> None:
+        revocation = self._ticket.revocation
+        if revocation is not None and revocation.deadline is not None and self._alarm is None and not self._over:
+            self._alarm = self._ticket.tickets.clock.call_at(nanoseconds(revocation.deadline), self._scope.cancel)
+
+    def end(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._over = True
+        self._ticket.watchers.remove(self._notice)
+        if self._alarm is not None:
+            self._alarm.cancel()
+        if self._scope.__exit__(kind, error, trace):
+            assert self._ticket.revocation is not None
+            reason = self._ticket.revocation.reason
+            raise Revoked(reason, f"revoked, and cancelled {self._ticket.grace:g} s later: {reason}") from None
+
+
+Granted = TypeVar("Granted", Lease, tuple[Lease, ...])
+
+
+class LeaseBlock(Generic[Granted]):
+    """Takes the lease on entering and releases it on leaving. `with` is for worker threads."""
+
+    __slots__ = ("_entered", "_gang", "_grace", "_leases", "_ticket")
+
+    def __init__(self, ticket: Ticket, gang: bool) -> None:
+        self._ticket = ticket
+        self._gang = gang
+        self._entered = False
+        self._grace: Grace | None = None
+
+    def _start(self) -> Ticket:
+        if self._entered:
+            raise RuntimeError("this request has been used: call lease() or gang() again")
+        self._entered = True
+        return self._ticket
+
+    def _hold(self, leases: list[Lease]) -> Granted:
+        self._leases = leases  # A block with no `as` must not lose them to the garbage collector.
+        return cast("Granted", tuple(leases) if self._gang else leases[0])
+
+    async def __aenter__(self) -> Granted:
+        granted = self._hold(await take(self._start()))
+        if self._ticket.grace is not None:
+            self._grace = Grace(self._ticket)
+        return granted
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._ticket.tickets.release(self._ticket)
+        if self._grace is not None:
+            self._grace.end(kind, error, trace)
+
+    def __enter__(self) -> Granted:
+        return self._hold(take_blocking(self._start()))
+
+    def __exit__(self, *error: object) -> None:
+        self._ticket.tickets.release(self._ticket)

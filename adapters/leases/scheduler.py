@@ -1,0 +1,168 @@
+"""The scheduler that a service embeds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from types import TracebackType
+from typing import Self
+
+import anyio.to_thread
+from structlog.typing import BindableLogger
+
+from apportion.actors.clock import VirtualClock
+from apportion.actors.cluster import config_problem
+from apportion.actors.dispatcher import Dispatcher, NotRunning
+from apportion.actors.groups import Resolver
+from apportion.actors.internal import Configure
+from apportion.adapters.config_file import load_config
+from apportion.adapters.leases import arguments as check
+from apportion.adapters.leases.arguments import Capacity
+from apportion.adapters.leases.errors import SchedulerClosed, invalid
+from apportion.adapters.leases.events import EventStream
+from apportion.adapters.leases.lessor import Lessor
+from apportion.adapters.leases.session import Session
+from apportion.adapters.leases.snapshot import Snapshot, snapshot_of
+from apportion.core import messages as rm
+from apportion.core.config import Config, ConfigError
+from apportion.core.config.defaults import lease_default
+from apportion.core.lease_messages import LimitWaiting
+from apportion.core.reasons import Closed
+from apportion.core.views import DescribeSnapshot
+
+
+class Scheduler(Lessor):
+    """Shares resources between the tasks and threads of a service. It runs inside `async with`.
+
+    Leaving the block raises `SchedulerClosed` in every waiter and revokes every holder. It may be left in another task
+    than entered it, and entering again starts afresh.
+
+    Args:
+        config: The path of a `queues.yaml`, or a `Config`. A bad one raises `ConfigError`. With none, anyone may
+            submit, any queue name makes a fair queue, and nodes are packed.
+        capacity: Adds one node, `local`, as `add_node` would.
+        max_waiting: A lease that would have to wait while this many do raises `Overloaded`.
+        clock: A `VirtualClock`, for tests.
+        logger: A structlog logger, in place of one that writes to the standard `apportion` logger.
+        resolver: Gives the groups of a user who comes without any. It runs in a thread, so it may block.
+    """
+
+    def __init__(
+        self,
+        config: str | PathLike[str] | Config | None = None,
+        *,
+        capacity: Capacity | None = None,
+        max_waiting: int = 100_000,
+        clock: VirtualClock | None = None,
+        logger: BindableLogger | None = None,
+        resolver: Resolver | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(max_waiting, int) or max_waiting < 0:
+            raise invalid(f"max_waiting must be a whole number, 0 or more, not {max_waiting!r}")
+        self._max_waiting = max_waiting
+        self._clock, self._logger, self._resolver = clock, logger, resolver
+        self._config = self._read(config)
+        names = [partition.name for partition in self._config.partitions]
+        self._partition = rm.DEFAULT_PARTITION if rm.DEFAULT_PARTITION in names else names[0]
+        self._local = None if capacity is None else self._node("local", capacity, None)
+        self._session: Session | None = None
+        self._observers: list[Callable[[Dispatcher], None]] = []
+
+    def _read(self, source: str | PathLike[str] | Config | None) -> Config:
+        config = lease_default() if source is None else source if isinstance(source, Config) else load_config(source)
+        if problem := config_problem(config, has_resolver=self._resolver is not None):
+            raise ConfigError(config.source, None, problem)
+        return config
+
+    def _node(self, node: str, capacity: Capacity, labels: Mapping[str, str] | None) -> rm.AddNode:
+        resources, units = check.capacity_of(capacity)
+        attributes = {} if labels is None else check.labels_of(labels)
+        return rm.AddNode(
+            check.text("a node's ID", node), resources, attributes, units=units, partition=self._partition
+        )
+
+    async def __aenter__(self) -> Self:
+        if self._session is not None:
+            raise RuntimeError("this scheduler is already running")
+        session = Session(self._partition, self._clock, self._logger, self._resolver)
+        await session.dispatcher.__aenter__()
+        session.thread = session.dispatcher.thread
+        self._session = session
+        for observer in self._observers:
+            observer(session.dispatcher)
+        session.send(Configure(self._config), LimitWaiting(self._max_waiting, partition=self._partition))
+        if self._local is not None:
+            session.add_node(self._local)
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        session, self._session = self._session, None
+        if session is not None:
+            await session.dispatcher.__aexit__(kind, error, traceback)
+
+    def _tickets(self) -> Session:
+        if (session := self._session) is None:
+            raise SchedulerClosed(Closed())
+        return session
+
+    def _observe(self, observer: Callable[[Dispatcher], None]) -> None:
+        """For other adapters: calls back with the dispatcher of this run, if there is one, and of each later run."""
+        self._observers.append(observer)
+        if self._session is not None:
+            observer(self._session.dispatcher)
+
+    async def add_node(self, id: str, capacity: Capacity, *, labels: Mapping[str, str] | None = None) -> None:
+        """Adds a machine or a pool. A sequence in the capacity names that type's units, as in `{"gpu": range(8)}`.
+
+        Like every change to the nodes, it is in effect on return, and a mistake raises `InvalidRequest`.
+        """
+        session = self._tickets()
+        session.add_node(self._node(id, capacity, labels))
+        await session.settled()
+
+    async def update_node(self, id: str, capacity: Capacity) -> None:
+        """Replaces the whole capacity. Shrinking it revokes nothing: new leases wait until there is room."""
+        await self._change_node(rm.UpdateNode(id, *check.capacity_of(capacity), partition=self._partition))
+
+    async def drain_node(self, id: str) -> None:
+        """The node keeps its leases, and gets no new ones."""
+        await self._change_node(rm.DrainNode(id, partition=self._partition))
+
+    async def undrain_node(self, id: str) -> None:
+        """The node gets new leases again."""
+        await self._change_node(rm.UndrainNode(id, partition=self._partition))
+
+    async def remove_node(self, id: str) -> None:
+        """Revokes every lease on the node. If it is added again, what they have not released stays theirs."""
+        await self._change_node(rm.RemoveNode(id, partition=self._partition))
+
+    async def _change_node(self, message: rm.UpdateNode | rm.DrainNode | rm.UndrainNode | rm.RemoveNode) -> None:
+        session = self._tickets()
+        session.require_node(check.text("a node's ID", message.node))
+        session.send(message)
+        if isinstance(message, rm.RemoveNode):
+            session.forget_node(message.node)
+        await session.settled()
+
+    async def reload(self, config: str | PathLike[str] | Config) -> None:
+        """Applies a new configuration to the running scheduler. A bad one raises `ConfigError`, and changes nothing."""
+        session = self._tickets()
+        new = self._read(config) if isinstance(config, Config) else await anyio.to_thread.run_sync(self._read, config)
+        if all(partition.name != self._partition for partition in new.partitions):
+            raise ConfigError(new.source, None, f"the partition {self._partition!r} has the leases, so it has to stay")
+        session.send(Configure(new))
+        await session.settled()
+
+    async def snapshot(self) -> Snapshot:
+        """The queues, the nodes, who holds what, and who waits and why, all at one instant."""
+        try:
+            return snapshot_of(await self._tickets().dispatcher.inspect(DescribeSnapshot(self._partition)))
+        except NotRunning:
+            raise SchedulerClosed(Closed()) from None
+
+    def events(self) -> EventStream:
+        """What happens from now on, for `async for`."""
+        return self._tickets().events()

@@ -1,0 +1,73 @@
+"""The state of a scheduler at one instant. Amounts are numbers as people write them, with `vcore` in cores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from apportion.core.messages import Units
+from apportion.core.resources import NOTHING, Number, as_numbers
+from apportion.core.views import LeaseView, NodeView, PartitionView
+
+
+class QueueSnapshot(Struct, frozen=True, kw_only=True):
+    """One queue, its subtree included. A type that `max` does not list is unlimited; root's is the cluster."""
+
+    name: str
+    allocated: dict[str, Number]
+    pending: dict[str, Number]
+    guaranteed: dict[str, Number]
+    max: dict[str, Number]
+
+
+class NodeSnapshot(Struct, frozen=True, kw_only=True):
+    """One node. `free` is negative where it has been shrunk below what is in use."""
+
+    name: str
+    labels: dict[str, str]
+    drained: bool
+    capacity: dict[str, Number]
+    allocated: dict[str, Number]
+    free: dict[str, Number]
+    units: Units
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """Parents come before their children, and leases in order of arrival. A gang is listed member by member."""
+
+    queues: tuple[QueueSnapshot, ...]
+    nodes: tuple[NodeSnapshot, ...]
+    held: tuple[LeaseView, ...]
+    waiting: tuple[LeaseView, ...]
+
+
+def snapshot_of(views: Iterable[PartitionView | NodeView | LeaseView]) -> Snapshot:
+    queues, nodes, held, waiting = [], [], [], []
+    for view in views:
+        if isinstance(view, LeaseView):
+            (waiting if view.node is None else held).append(view)
+        elif isinstance(view, NodeView):
+            nodes.append(
+                NodeSnapshot(
+                    name=view.node,
+                    labels=view.attributes,
+                    drained=not view.schedulable,
+                    capacity=as_numbers(view.capacity),
+                    allocated=as_numbers(view.allocated + view.occupied),
+                    free=dict.fromkeys(view.capacity, 0) | as_numbers(view.free),
+                    units=view.units,
+                )
+            )
+        else:
+            queues += [
+                QueueSnapshot(
+                    name=queue.spec.path,
+                    allocated=as_numbers(queue.allocated),
+                    pending=as_numbers(queue.pending),
+                    guaranteed=as_numbers(queue.spec.guaranteed or NOTHING),
+                    max=as_numbers(queue.max or NOTHING),
+                )
+                for queue in view.queues
+            ]
+    return Snapshot(queues=tuple(queues), nodes=tuple(nodes), held=tuple(held), waiting=tuple(waiting))

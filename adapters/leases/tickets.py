@@ -1,0 +1,114 @@
+"""The open requests of one client, and the hand-over of each answer to whichever task or thread waits for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from aiologic.lowlevel import AsyncEvent, GreenEvent
+from msgspec import Struct
+
+from apportion.actors.clock import Clock
+from apportion.adapters.leases.errors import LeaseError, SchedulerClosed, error_for
+from apportion.core.lease_messages import LeaseDenied, LeaseGranted, LeaseRevoked, ReleaseLease, RequestLease
+from apportion.core.messages import Reply
+from apportion.core.reasons import AnyReason
+from apportion.core.time import SECOND
+
+
+class Revocation(Struct, frozen=True):
+    """The notice that a lease is taken back.
+
+    With a grace period, `deadline` is when its block is cancelled: in Unix seconds, or by the scheduler's test clock.
+    """
+
+    reason: AnyReason
+    deadline: float | None = None
+
+
+class Ticket:
+    """It holds no `Lease`, so that one which is dropped can be noticed.
+
+    The scheduler's thread sets a result and then reads who waits; a waiter signs in and then reads the result.
+    """
+
+    __slots__ = ("answer", "grace", "held", "request", "revocation", "tickets", "waiter", "watchers")
+
+    def __init__(self, tickets: Tickets, request: RequestLease, grace: float | None = None) -> None:
+        self.tickets = tickets
+        self.request = request
+        self.grace = grace
+        self.answer: LeaseGranted | LeaseError | None = None
+        self.waiter: AsyncEvent | GreenEvent | None = None
+        self.held = set(range(len(request.members)))
+        """The members that have not been released."""
+        self.revocation: Revocation | None = None
+        self.watchers: list[Callable[[], object]] = []
+
+    def settle(self, answer: LeaseGranted | LeaseError) -> None:
+        self.answer = answer
+        if self.waiter is not None:
+            self.waiter.set()
+
+    def revoke(self, reason: AnyReason) -> None:
+        if self.revocation is None:
+            deadline = None if self.grace is None else self.tickets.clock.now_ns() / SECOND + self.grace
+            self.revocation = Revocation(reason, deadline)
+            for watcher in tuple(self.watchers):
+                watcher()
+
+
+class Tickets:
+    """A subclass carries the messages, in this process or to another, and passes the replies to `receive`."""
+
+    clock: Clock
+    thread: int | None
+    """Where replies arrive. Blocking it would stop them."""
+    partition: str
+
+    def __init__(self) -> None:
+        self.open: dict[str, Ticket] = {}
+
+    def send_request(self, ticket: Ticket) -> None:
+        """From any thread. Raises `SchedulerClosed` once `close` has begun."""
+        raise NotImplementedError
+
+    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
+        """From any thread, and never raises. While `finalising` it is called by the garbage collector, at any point."""
+        raise NotImplementedError
+
+    def submit(self, ticket: Ticket) -> None:
+        self.open[ticket.request.key] = ticket
+        self.send_request(ticket)
+
+    def release(self, ticket: Ticket, member: int | None = None, *, finalising: bool = False) -> None:
+        """One member, or the whole request. Doing it again has no effect."""
+        key = ticket.request.key
+        if member is None:
+            ticket.held.clear()
+        elif member in ticket.held:
+            ticket.held.discard(member)
+        else:
+            return
+        if ticket.held:
+            self.send_release(ticket, ReleaseLease(key, member, partition=self.partition), finalising=finalising)
+        elif self.open.pop(key, None) is not None:
+            self.send_release(ticket, ReleaseLease(key, partition=self.partition), finalising=finalising)
+
+    def receive(self, reply: Reply) -> None:
+        if isinstance(reply, LeaseGranted):
+            if (ticket := self.open.get(reply.key)) is not None:
+                ticket.settle(reply)
+        elif isinstance(reply, LeaseDenied):
+            if (ticket := self.open.pop(reply.key, None)) is not None:
+                ticket.settle(error_for(reply, ticket.request))
+        elif isinstance(reply, LeaseRevoked) and (ticket := self.open.get(reply.key)) is not None:
+            ticket.revoke(reply.reason)
+
+    def close(self, reason: AnyReason) -> None:
+        """Fails every waiter and revokes every holder."""
+        for key, ticket in self.open.copy().items():
+            self.open.pop(key, None)
+            if ticket.answer is None:
+                ticket.settle(SchedulerClosed(reason))
+            else:
+                ticket.revoke(reason)

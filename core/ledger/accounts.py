@@ -1,0 +1,84 @@
+"""User and group limits: which apply to an application, and the accounts that it is charged to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, TypeAlias
+
+from apportion.core.config.model import Limit
+from apportion.core.ledger.entries import Account, AppEntry, QueueEntry, Quota
+from apportion.core.resources import add, subtract
+from apportion.core.states import AppState
+
+Who: TypeAlias = Literal["user", "group"]
+
+
+def charged_group(app: AppEntry) -> str | None:
+    for queue in app.queue.lineage:
+        names = [name for limit in queue.spec.limits for name in limit.groups]
+        for name in names:
+            if name in app.groups:
+                return name
+        if "*" in names:
+            return "*"
+    return None
+
+
+def limit_on(queue: QueueEntry, who: Who, name: str) -> Limit | None:
+    limits = queue.spec.limits
+    if who == "group":
+        return next((limit for limit in limits if name in limit.groups), None)
+    return next((limit for wanted in (name, "*") for limit in limits if wanted in limit.users), None)
+
+
+def payers(app: AppEntry) -> Iterator[tuple[Who, str]]:
+    yield "user", app.user
+    if app.group is not None:
+        yield "group", app.group
+
+
+def full_slot(app: AppEntry) -> Quota | None:
+    """The limit on running applications that holds this one back, if any."""
+    if app.state is AppState.ACCEPTED:
+        for quota in app.charged:
+            holds_one = app.starting if quota.who == "queue" else app.counted
+            if quota.max_apps and not holds_one and quota.running + quota.starting >= quota.max_apps:
+                return quota
+    return None
+
+
+class Accounts:
+    def __init__(self) -> None:
+        self.open: dict[tuple[str, str, str], Account] = {}
+
+    def attach(self, app: AppEntry) -> None:
+        """Works out the quotas of an application, and charges its accounts with what it holds."""
+        lineage = app.queue.lineage
+        app.group = charged_group(app)
+        accounts = []
+        for who, name in payers(app):
+            for queue in lineage:
+                if not queue.spec.limits or (limit := limit_on(queue, who, name)) is None:
+                    continue
+                if (account := self.open.get((who, name, queue.path))) is None:
+                    account = self.open[who, name, queue.path] = Account(who, name, queue.path)
+                account.max, account.max_apps = limit.max_resources or None, limit.max_applications
+                account.members += 1
+                account.running += app.counted
+                add(account.used, app.real)
+                add(account.used, app.placeholders)
+                accounts.append(account)
+        app.accounts = tuple(accounts)
+        app.charged = (*lineage, *accounts)
+        quotas: tuple[Quota, ...] = (*accounts, *lineage[:-1])
+        app.limits = tuple(quota for quota in quotas if quota.max is not None)
+
+    def detach(self, app: AppEntry) -> None:
+        for account in app.accounts:
+            account.members -= 1
+            account.running -= app.counted
+            subtract(account.used, app.real)
+            subtract(account.used, app.placeholders)
+            if not account.members:
+                del self.open[account.who, account.name, account.path]
+        app.accounts = ()

@@ -1,0 +1,77 @@
+"""EASY backfilling: a lease may pass a claim if, by the estimates, it cannot delay the claimant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import inf
+
+from apportion.core.ledger.claims import beside, room_of
+from apportion.core.ledger.entries import AskEntry, Claim, LeaseEntry, NodeEntry, Place
+from apportion.core.ledger.ledger import Ledger
+from apportion.core.resources import Resources
+from apportion.core.room import Room
+from apportion.core.time import nanoseconds
+
+
+def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resources], ahead: list[Claim]) -> bool:
+    """Whether `parts`, which fit what is free at `place`, end before each claimant starts or fit beside it then."""
+    duration = lease.request.duration
+    if duration is None and not ledger.timed:
+        return False
+    end = inf if duration is None else ledger.now + nanoseconds(duration)
+    delayed = []
+    for claim in ahead:
+        start = forecast(ledger, claim)[0]
+        if claim.lease.urgent or (start == inf and duration is None):  # Work was revoked for an urgent one.
+            return False
+        if end > start:
+            delayed.append(claim)
+    for claim in delayed:
+        room = beside(forecast(ledger, claim)[1][place].copy(), place, delayed)
+        for part in parts:
+            # It takes units that are free now, and those must not be the ones that the claimant will need.
+            if not room.fits(part) or (room.units and any(part.get(k, 0) % room.devices[k].one for k in room.units)):
+                return False
+            room.take(part)
+    return True
+
+
+def forecast(ledger: Ledger, claim: Claim) -> tuple[float, dict[Place, Room]]:
+    """When the claimant can start, and the room at each of its places by then."""
+    moment = (ledger.version, ledger.now)
+    if claim.forecast is None or claim.forecast[0] != moment:
+        endings = {place: sorted(_endings(ledger, place), key=lambda ending: ending[0]) for place in claim.holds}
+        start = max(_earliest(ledger, claim, place, endings[place]) for place in claim.holds)
+        rooms = {place: room_of(place) for place in claim.holds}
+        for place, room in rooms.items():
+            for end, holder in endings[place]:
+                if end <= start:
+                    _leave(room, place, holder)
+        claim.forecast = moment, start, rooms
+    return claim.forecast[1:]
+
+
+def _endings(ledger: Ledger, place: Place) -> Iterator[tuple[int, AskEntry]]:
+    """A holder with no estimate never ends, and one past its estimate ends now."""
+    timed = ledger.timed
+    holders = place.allocations if isinstance(place, NodeEntry) else (ask for ask in timed if place in ask.app.limits)
+    return ((max(ledger.now, timed[ask]), ask) for ask in holders if ask in timed)
+
+
+def _earliest(ledger: Ledger, claim: Claim, place: Place, endings: list[tuple[int, AskEntry]]) -> float:
+    room, need = room_of(place), claim.holds[place]
+    # Shares of different units do not add up, but their sum rounded up to whole units is always enough.
+    if isinstance(place, NodeEntry) and len(claim.lease.members) > 1:
+        whole = {kind: room.devices[kind].one for kind in room.units}
+        need = Resources({k: -(-amount // whole.get(k, 1)) * whole.get(k, 1) for k, amount in need.items()})
+    if room.fits(need):
+        return ledger.now
+    for end, holder in endings:
+        _leave(room, place, holder)
+        if room.fits(need):
+            return end
+    return inf
+
+
+def _leave(room: Room, place: Place, holder: AskEntry) -> None:
+    room.give(holder.resources, holder.units if isinstance(place, NodeEntry) else {})

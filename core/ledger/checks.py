@@ -1,0 +1,74 @@
+"""The tests that an ask must pass: its quotas, and the RM's predicates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry, Quota
+from apportion.core.messages import Phase, Predicates, Refusal
+from apportion.core.resources import Amounts, over_limit
+
+
+def full_quota(app: AppEntry, need: Amounts) -> Quota | None:
+    """The first quota without headroom for it: the user's and group's, then from the leaf up to root."""
+    for quota in (*app.limits, app.queue.lineage[-1]):
+        if quota.max is not None and over_limit(need, quota.max, quota.used):
+            return quota
+    return None
+
+
+class PredicateError(Exception):
+    """A predicate raised its `__cause__`. Only that ask fails."""
+
+    def __init__(self, ask: AskEntry) -> None:
+        self.ask = ask
+
+
+class Miss(Struct):
+    """A scan that found no node."""
+
+    feasible: frozenset[str] | None = None
+    refusals: dict[str, int] = {}
+    had_room: bool = False
+    """Whether some node had room, so that only a predicate stood in the way."""
+
+
+class Checks:
+    def __init__(self, predicates: Predicates | None) -> None:
+        self._predicates = predicates
+        self.refusals = 0
+
+    def refusal(self, ask: AskEntry, node: NodeEntry, phase: Phase, without: Sequence[AskEntry] = ()) -> str | None:
+        """The filter's objection to one node, if it has one."""
+        if self._predicates is None or ask.lease is not None:
+            return None
+        gone = [(each.app.id, each.spec.key) for each in without] if without else ()
+        try:
+            if (answer := self._predicates.filter(ask.app.id, ask.spec.key, node.id, phase, gone)) is None:
+                return None
+            self.refusals += 1
+            return str(answer.text)
+        except Exception as error:
+            raise PredicateError(ask) from error
+
+    def scan(self, ask: AskEntry, roomy: Iterable[NodeEntry]) -> NodeEntry | Miss:
+        """The first of the nodes with room that is feasible and passes the filter."""
+        feasible, refusals, had_room = None, {}, False
+        if self._predicates is not None:
+            try:
+                answer = self._predicates.pre_filter(ask.app.id, ask.spec.key)
+                if isinstance(answer, Refusal):
+                    return Miss(frozenset(), {str(answer.text): 1}, any(True for _ in roomy))
+                if answer:
+                    feasible = frozenset(answer)
+            except Exception as error:
+                raise PredicateError(ask) from error
+        for node in roomy:
+            had_room = True
+            if feasible is None or node.id in feasible:
+                if (text := self.refusal(ask, node, "allocate")) is None:
+                    return node
+                refusals[text] = refusals.get(text, 0) + 1
+        return Miss(feasible, refusals, had_room)

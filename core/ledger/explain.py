@@ -1,0 +1,116 @@
+"""Why an ask waits. It is worked out when someone asks, so waiting costs nothing."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Final
+
+from apportion.core import reasons
+from apportion.core.lease_messages import Holder, Labels
+from apportion.core.ledger.accounts import full_slot
+from apportion.core.ledger.checks import full_quota
+from apportion.core.ledger.entries import Account, AskEntry
+from apportion.core.ledger.ledger import Ledger
+from apportion.core.ledger.ranking import Key
+from apportion.core.ledger.seating import is_held
+from apportion.core.reasons import AnyReason
+from apportion.core.resources import Resources, as_number, as_numbers, over_limit
+
+MOST_HOLDERS: Final = 5
+
+
+class Explainer:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._version = -1
+        self._by_shape: dict[Key, AnyReason | None] = {}
+
+    def why(self, ask: AskEntry) -> AnyReason:
+        ledger, app, lease = self._ledger, ask.app, ask.lease
+        if ledger.now < ledger.held_until:
+            return reasons.Recovering()
+        if is_held(ask):
+            return reasons.AwaitingPlaceholder(ask.spec.task_group)
+        if (reason := ledger.pools.impossible(ask)) is not None:
+            return reason
+        if (quota := full_slot(app)) is not None:
+            return reasons.TooManyApplications(quota.who, quota.path, quota.max_apps)
+        need = lease.total if lease else ask.resources
+        if (quota := full_quota(app, need)) is not None and quota is not ledger.root:
+            assert quota.max is not None
+            kind = over_limit(need, quota.max, quota.used) or ""
+            figures = quota.path, kind, as_number(kind, quota.used.get(kind, 0)), as_number(kind, quota.max[kind])
+            return (
+                reasons.LimitReached(quota.holder, *figures)
+                if isinstance(quota, Account)
+                else reasons.QueueFull(*figures)
+            )
+        labels, node = (lease.request.labels, lease.request.node) if lease else ((), ask.spec.required_node)
+        for member in lease.members if lease else (ask,):
+            if (reason := self._about_nodes(member.resources, labels, node, ask)) is not None:
+                return reason
+        if quota is not None:
+            kind = over_limit(need, ledger.capacity, quota.used) or ""
+            figures = "root", kind, as_number(kind, quota.used.get(kind, 0)), as_number(kind, ledger.capacity[kind])
+            return reasons.QueueFull(*figures)
+        if lease is not None:
+            gang_first = len(lease.members) > 1 and (lease.claim is not None or not ledger.node_claims)
+            return reasons.NoRoomForGang() if gang_first else reasons.BehindClaim()
+        if ledger.now < app.backoff_until:
+            return reasons.BackingOff()
+        if ask.refusal is None and ask.spec.placeholder and ledger.gathering:
+            return reasons.AwaitingTurn()
+        return reasons.NodesUnavailable() if ask.refusal is None else reasons.RefusedByPredicate(ask.refusal)
+
+    def _about_nodes(self, need: Resources, labels: Labels, name: str, ask: AskEntry) -> AnyReason | None:
+        """`None` if some node has room."""
+        if self._version != self._ledger.version:
+            self._version = self._ledger.version
+            self._by_shape.clear()
+        key = (need, labels, name, ask.reserved, ask.lease is None)
+        if key not in self._by_shape:
+            nodes = self._ledger.pools.of(need, labels, name).nodes
+            rooms = [node.room for node in nodes if node.entry or node is ask.reserved or ask.spec.required_node]
+            reason: AnyReason | None = None
+            if not rooms:
+                reason = reasons.NodesUnavailable()
+            elif not any(room.fits(need) for room in rooms):
+                most = {kind: max(room.free.get(kind, 0) for room in rooms) for kind in need}
+                scarce = [kind for kind in need if most[kind] < need[kind]]
+                kind = scarce[0] if scarce else min((room.lacking(need) for room in rooms), key=len)[0]
+                if not scarce:  # Each type is free somewhere, so give the figure for the nodes that have the others.
+                    closest = [room for room in rooms if room.lacking(need) == [kind]] or rooms
+                    most[kind] = max(room.free.get(kind, 0) for room in closest if kind in room.lacking(need))
+                asked = as_number(kind, need[kind])
+                if most[kind] >= need[kind]:
+                    reason = reasons.NoDeviceHasRoom(kind, asked)
+                else:
+                    reason = reasons.NoNodeHasRoom(kind, asked, as_number(kind, max(0, most[kind])))
+            self._by_shape[key] = reason
+        return self._by_shape[key]
+
+    def largest_holders(self, ask: AskEntry, reason: AnyReason) -> tuple[Holder, ...]:
+        """The leases that have most of what it lacks, under the quota that stops it or on the nodes that it may use."""
+        ledger, lease = self._ledger, ask.lease
+        assert lease is not None
+        kind = getattr(reason, "resource", None) or next(iter(ask.resources))
+        quota = (
+            full_quota(ask.app, lease.total) if isinstance(reason, reasons.QueueFull | reasons.LimitReached) else None
+        )
+        labels, name = lease.request.labels, lease.request.node
+        sizes = sorted((size for size in ledger.holders if kind in size), key=lambda size: -size[kind])
+        holders = (
+            holder
+            for size in sizes
+            for holder in ledger.holders[size]
+            if holder.node is not None
+            and (quota in holder.app.charged if quota else holder.node.matches(labels) and name in ("", holder.node.id))
+        )
+        return tuple(
+            Holder(name_of(each), each.app.user, each.app.queue.path, as_numbers(each.resources))
+            for each in islice(holders, MOST_HOLDERS)
+        )
+
+
+def name_of(ask: AskEntry) -> str:
+    return (ask.lease.request.name or ask.lease.request.key) if ask.lease else ask.spec.key

@@ -1,0 +1,153 @@
+"""The nodes in their order of service, and the search for those where something fits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from math import inf
+from typing import Final
+
+from apportion.core.config.model import PartitionConfig
+from apportion.core.lease_messages import Labels
+from apportion.core.ledger.entries import NodeEntry
+from apportion.core.ledger.ranking import Key
+from apportion.core.resources import Amounts, Resources
+
+MOST_CURSORS: Final = 4096
+MOST_STRAYS: Final = 128
+
+
+class Cursor:
+    """Where the search for one shape resumes. As of `stamp`, the only nodes before `key` that fit are the `strays`."""
+
+    __slots__ = ("key", "stamp", "strays")
+
+    def __init__(self, stamp: int) -> None:
+        self.key: Key = (-inf,)
+        self.stamp = stamp
+        self.strays: dict[NodeEntry, Key] = {}
+
+
+class NodeIndex:
+    def __init__(self, config: PartitionConfig) -> None:
+        self.by_id: dict[str, NodeEntry] = {}
+        self.order: list[tuple[float, str, NodeEntry]] = []
+        """The open nodes: neither drained nor reserved."""
+        self._config = config
+        self._packing = config.node_sort == "binpacking"
+        self._cursors: dict[tuple[Resources, Labels], Cursor] = {}
+        self._stamp = 0
+        self._changes: dict[NodeEntry, int] = {}
+        """The latest stamp of each node that has changed, oldest first."""
+        self._sorted: list[NodeEntry] | None = None
+
+    def configure(self, config: PartitionConfig) -> None:
+        self._config = config
+        self._packing = config.node_sort == "binpacking"
+        for node in self.by_id.values():
+            self.put(node)
+
+    def put(self, node: NodeEntry) -> None:
+        """Adds a node, or takes note of its new capacity."""
+        self.by_id[node.id] = node
+        self._sorted = None
+        weights, capacity = self._config.node_weights, node.room.capacity
+        terms = [(kind, capacity[kind], 1.0 if weights is None else weights.get(kind, 0)) for kind in sorted(capacity)]
+        node.weights = tuple(term for term in terms if term[2] > 0), sum(term[2] for term in terms)
+        self.update(node)
+
+    def remove(self, node: NodeEntry) -> None:
+        node.removed = True
+        del self.by_id[node.id]
+        self.update(node)
+        self._sorted = None
+        self._cursors.clear()
+        self._changes.clear()
+
+    def by_name(self) -> list[NodeEntry]:
+        if self._sorted is None:
+            self._sorted = [self.by_id[name] for name in sorted(self.by_id)]
+        return self._sorted
+
+    def score(self, node: NodeEntry, free: Amounts) -> float:
+        terms, whole = node.weights
+        usage = 0.0
+        for kind, capacity, weight in terms:
+            usage += weight * (1 - free.get(kind, 0) / capacity)
+        if whole:
+            usage /= whole
+        return 1 - usage if self._packing else usage
+
+    def update(self, node: NodeEntry) -> None:
+        order = self.order
+        if node.entry is not None:
+            del order[0 if order[0] is node.entry else bisect_left(order, node.entry)]
+        if node.schedulable and not node.reservations and not node.removed:
+            node.entry = (self.score(node, node.room.free), node.id, node)
+            insort(order, node.entry)
+        else:
+            node.entry = None
+        if self._cursors and not node.removed:
+            self._stamp += 1
+            self._changes.pop(node, None)
+            self._changes[node] = self._stamp
+
+    def fitting(self, need: Resources, labels: Labels = ()) -> Iterator[NodeEntry]:
+        """The open nodes whose free room fits, in order. Nothing may change while this is being read."""
+        order = self.order
+        if not order:
+            return
+        head = order[0][2]
+        if head.room.fits(need) and (not labels or head.matches(labels)):
+            yield head
+        if len(order) == 1:
+            return
+        cursor = self._cursor(need, labels)
+        strays, start = sorted(cursor.strays.values()), bisect_left(order, cursor.key)
+        for stray in strays:
+            if stray[2] is not head:
+                yield stray[2]
+        found = False
+        for position in range(start, len(order)):
+            node = order[position][2]
+            if node.room.fits(need) and (not labels or node.matches(labels)):
+                if not found:
+                    cursor.key, found = order[position][:2], True
+                if node is not head:
+                    yield node
+        if not found:
+            cursor.key = (inf,)
+
+    def _cursor(self, need: Resources, labels: Labels) -> Cursor:
+        if (cursor := self._cursors.get((need, labels))) is None:
+            if len(self._cursors) >= MOST_CURSORS:
+                self._cursors.clear()
+            cursor = self._cursors[need, labels] = Cursor(self._stamp)
+        strays = cursor.strays
+        for node, stamp in reversed(self._changes.items()):
+            if stamp <= cursor.stamp:
+                break
+            entry = node.entry
+            if entry is not None and entry < cursor.key and node.room.fits(need) and node.matches(labels):
+                strays[node] = entry
+            else:
+                strays.pop(node, None)
+        cursor.stamp = self._stamp
+        if len(strays) > MOST_STRAYS:
+            cursor.key = min(strays.values())[:2]
+            strays.clear()
+        return cursor
+
+    def to_reserve(self, need: Resources, feasible: frozenset[str] | None) -> NodeEntry | None:
+        """The open node that could hold it and would have least left over."""
+        best, least = None, inf
+        for _, name, node in self.order:
+            leftover = 0.0
+            for kind, free in node.room.free.items():
+                if free > (amount := need.get(kind, 0)):
+                    leftover += (free - amount) / free
+            if leftover < least and node.room.holds(need) and (feasible is None or name in feasible):
+                best, least = node, leftover
+                if not leftover:
+                    break
+        return best

@@ -1,0 +1,112 @@
+"""The order of service, as sort keys.
+
+In one queue's ranking, its own lanes (keys that start with 0) come before its children (keys that start with 1).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Final
+
+from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
+from apportion.core.ledger.ranking import HIGHEST_PRIORITY, LOWEST_PRIORITY, Key
+from apportion.core.resources import NOTHING, UNIT, Amounts, fits
+
+LEVEL: Final = 4
+"""Queues whose keys agree this far are ordered by what they have pending."""
+MOST_TIED: Final = 64
+"""Among more siblings than this, "more pending" compares the sum over all types, which needs no search."""
+
+
+def share(used: Amounts, scale: Amounts, cluster: Amounts) -> float:
+    largest = 0.0
+    for kind, amount in used.items():
+        whole = scale[kind] if kind in scale else cluster.get(kind)
+        if whole is not None and (ratio := amount / whole if whole else 1.0) > largest:
+            largest = ratio
+    return largest
+
+
+def lifted(queue: QueueEntry, inner: int) -> int:
+    """A priority inside a queue, as its parent sees it."""
+    policy = queue.spec.policy
+    if inner == LOWEST_PRIORITY:
+        return inner
+    if policy.priority_fence:
+        return policy.priority_offset
+    if not policy.priority_offset:
+        return inner
+    return max(LOWEST_PRIORITY, min(HIGHEST_PRIORITY, inner + policy.priority_offset))
+
+
+def priority_at_root(queue: QueueEntry, priority: int) -> int:
+    for each in queue.lineage:
+        priority = lifted(each, priority)
+    return priority
+
+
+def queue_key(queue: QueueEntry, parent: QueueEntry, priority: int, cluster: Amounts) -> Key:
+    used = share(queue.used, queue.scale, cluster)
+    pending = -sum(queue.pending.values())
+    if parent.spec.policy.sort_by_priority:
+        return (1, -priority, used, queue.turn, pending, queue.path)
+    return (1, used, -priority, queue.turn, pending, queue.path)
+
+
+def more_pending_first(level: Iterable[QueueEntry]) -> Iterator[QueueEntry]:
+    """Orders queues that are level: next is the first by name of those that no other beats in every type."""
+    left = sorted(level, key=lambda queue: queue.path)
+    while left:
+        for queue in left:
+            if not any(other.pending != queue.pending and fits(queue.pending, other.pending) for other in left):
+                left.remove(queue)
+                yield queue
+                break
+
+
+def app_key(app: AppEntry, priority: int, cluster: Amounts) -> Key:
+    """For an application of leases, only its standing: each lease has its own priority and age."""
+    queue = app.queue
+    policy = queue.spec.policy
+    if app.leases:
+        return (share(app.real, queue.scale, cluster), app.turn) if policy.fair else ()
+    shares: Key = ()
+    if policy.fair and app.real:
+        guaranteed = queue.spec.guaranteed or NOTHING
+        ratios = [amount / (guaranteed.get(kind) or UNIT) for kind, amount in app.real.items()]
+        ratios.sort(reverse=True)
+        shares = tuple(ratios)
+    if policy.sort_by_priority:
+        return (0, -priority, shares, app.submitted, app.serial)
+    if policy.fair:
+        return (0, 0, shares, -priority, app.submitted, app.serial)
+    return (0, 0, shares, app.submitted, -priority, app.serial)
+
+
+def ask_key(ask: AskEntry, step: int = 0) -> Key:
+    """Its place among all the asks of its queue."""
+    app = ask.app
+    if app.leases:
+        urgency, created, serial = ask.order
+        return (0, urgency, app.key, created, serial)
+    return app.key + (step,) + ask.order  # noqa: RUF005 - twice as fast as unpacking
+
+
+def precedes(first: AskEntry, second: AskEntry) -> bool:
+    """Whether a search from root reaches one pending ask before the other."""
+    return _route(first) < _route(second)
+
+
+def _route(ask: AskEntry) -> list[Key]:
+    return [*(queue.key for queue in ask.app.queue.lineage[-2::-1]), ask_key(ask)]
+
+
+def walk(queue: QueueEntry) -> Iterator[AppEntry]:
+    """The applications with pending asks, in the order of service."""
+    yield from sorted((app for app in queue.apps if app.priority is not None and not app.leases), key=lambda a: a.key)
+    children = sorted((child for child in queue.children.values() if child.priority is not None), key=lambda q: q.key)
+    for _, level in groupby(children, lambda child: child.key[:LEVEL]):
+        tied = list(level)
+        for child in more_pending_first(tied) if len(tied) <= MOST_TIED else tied:
+            yield from walk(child)

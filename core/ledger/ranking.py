@@ -1,0 +1,100 @@
+"""Orders that are cheap to change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush, heapreplace
+from typing import Any, Final, Generic, TypeAlias, TypeVar
+
+Item = TypeVar("Item")
+Key: TypeAlias = tuple[Any, ...]
+
+LOWEST_PRIORITY: Final = -(2**31)
+HIGHEST_PRIORITY: Final = 2**31 - 1
+
+
+class Ranking(Generic[Item]):
+    """Items by key, lowest first. An entry is the key, a serial and the item; outdated ones are dropped lazily."""
+
+    __slots__ = ("entries", "heap", "serial")
+
+    def __init__(self) -> None:
+        self.entries: dict[Item, Key] = {}
+        self.heap: list[Key] = []
+        self.serial = 0
+
+    def put(self, item: Item, key: Key) -> None:
+        heap, entries = self.heap, self.entries
+        self.serial += 1
+        old = entries.get(item)
+        entries[item] = entry = key + (self.serial, item)  # noqa: RUF005 - twice as fast as unpacking
+        if old is None:
+            heappush(heap, entry)
+        elif heap[0] is old:
+            heapreplace(heap, entry)
+        else:
+            heappush(heap, entry)
+            if len(heap) > 2 * len(entries) + 8:
+                self._compact()
+
+    def discard(self, item: Item) -> None:
+        heap, entries = self.heap, self.entries
+        if (old := entries.pop(item, None)) is None:
+            return
+        if heap[0] is old:
+            heappop(heap)
+        if len(heap) > 2 * len(entries):
+            self._compact()
+
+    def top(self) -> Key:
+        """The first entry. The ranking must not be empty."""
+        heap, entries = self.heap, self.entries
+        entry = heap[0]
+        while entries.get(entry[-1]) is not entry:
+            heappop(heap)
+            entry = heap[0]
+        return entry
+
+    def ordered(self) -> Iterator[Item]:
+        """The items that are in it now. The rest are sorted only if the first will not do."""
+        if self.entries:
+            first = self.top()[-1]
+            yield first
+            yield from [entry[-1] for entry in sorted(self.entries.values()) if entry[-1] is not first]
+
+    def _compact(self) -> None:
+        self.heap[:] = self.entries.values()
+        heapify(self.heap)
+
+
+class Priorities:
+    """A bag of priorities that knows its highest."""
+
+    __slots__ = ("counts", "heap", "highest")
+
+    def __init__(self) -> None:
+        self.counts: dict[int, int] = {}
+        self.heap: list[int] = []
+        self.highest: int | None = None
+
+    def add(self, priority: int) -> None:
+        counts = self.counts
+        if priority in counts:
+            counts[priority] += 1
+        else:
+            counts[priority] = 1
+            heappush(self.heap, -priority)
+            self.highest = -self.heap[0]
+
+    def remove(self, priority: int) -> None:
+        counts = self.counts
+        if counts[priority] > 1:
+            counts[priority] -= 1
+            return
+        del counts[priority]
+        heap = self.heap
+        if len(heap) > 2 * len(counts):
+            heap[:] = sorted(-each for each in counts) if counts else ()
+        while heap and -heap[0] not in counts:
+            heappop(heap)
+        self.highest = -heap[0] if heap else None

@@ -1,0 +1,102 @@
+"""Which passes serve a pending ask, beside which others, and when time alone changes that."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Final
+
+from apportion.core.ledger.backlog import NORMAL, PINNED, REPLACING, RESERVED, REVOKING, Kind
+from apportion.core.ledger.entries import AskEntry, LeaseEntry
+from apportion.core.time import MINUTE, SECOND, nanoseconds
+
+if TYPE_CHECKING:
+    from apportion.core.ledger.ledger import Ledger
+
+RESERVATION_DELAY: Final = 2 * SECOND
+RESERVATION_TIMEOUT: Final = 120 * MINUTE
+PREEMPTION_RETRY: Final = 15 * SECOND
+
+
+def is_held(ask: AskEntry) -> bool:
+    """Whether it is a real ask that can only replace a placeholder."""
+    spec = ask.spec
+    return bool(spec.task_group and not spec.placeholder and ask.app.task_groups[spec.task_group].placeholders)
+
+
+def may_reserve(ledger: Ledger, ask: AskEntry) -> bool:
+    return ledger.now - ask.created > RESERVATION_DELAY and ask.reserved is None and ledger.reserving
+
+
+def is_overdue(ledger: Ledger, ask: AskEntry) -> bool:
+    return ledger.now - ask.reserved_at > RESERVATION_TIMEOUT
+
+
+def preempts_from(ledger: Ledger, ask: AskEntry) -> int | None:
+    """When it may next try queue preemption, if time is all that it waits for."""
+    spec = ask.spec
+    if not ledger.config.preemption or not spec.may_preempt or spec.required_node or ask.victims:
+        return None
+    if ask.next_attempt is None or (ask.lease is not None and ask.app.queue.guarantor is None):
+        return None
+    return max(ask.created + ask.app.queue.spec.policy.preemption_delay, ask.next_attempt)
+
+
+def may_preempt(ledger: Ledger, ask: AskEntry) -> bool:
+    if ledger.now - ask.created < ask.app.queue.spec.policy.preemption_delay:
+        return False
+    return (start := preempts_from(ledger, ask)) is not None and start <= ledger.now
+
+
+def shape_of(lease: LeaseEntry) -> tuple[object, ...]:
+    request = lease.request
+    return request.members, request.labels, request.node
+
+
+def kinds_of(ledger: Ledger, ask: AskEntry) -> tuple[Kind, ...]:
+    if ask.lease is not None:
+        return _kinds_of_lease(ledger, ask, ask.lease)
+    app, spec = ask.app, ask.spec
+    kinds: tuple[Kind, ...] = ()
+    alone = ask if spec.required_node or ask.refusal is not None else None
+    if ask.reserved is not None:
+        kinds = (Kind(RESERVED, ask, restless=True),)
+        if not spec.required_node:
+            kinds += (Kind(RESERVED, (ask.resources, alone), step=1),)
+    if held := spec.task_group and is_held(ask):
+        kinds += (Kind(REPLACING, app, restless=True),)
+    if app.queue.spec.policy.backoff_misses:  # Misses are counted over a whole visit, so none is skipped.
+        return (*kinds, Kind(NORMAL, app, restless=True))
+    if held or (spec.required_node and ask.reserved is not None):
+        return kinds
+    powers = may_reserve(ledger, ask), may_preempt(ledger, ask)
+    return (*kinds, Kind(NORMAL, (ask.resources, powers, spec.placeholder, app.needs_slot, alone)))
+
+
+def _kinds_of_lease(ledger: Ledger, ask: AskEntry, lease: LeaseEntry) -> tuple[Kind, ...]:
+    """Leases wait by family, so that thousands of shapes are parked in one step, until one fails for its own size."""
+    request = lease.request
+    if lease.pinned:
+        kind = Kind(PINNED, ask, restless=True)
+    elif lease.claim is not None:
+        kind = Kind(NORMAL, ask, restless=True)
+    elif lease.exact:
+        kind = Kind(NORMAL, (shape_of(lease), request.priority, request.duration, ask.app.needs_slot), restless=True)
+    else:
+        family = ledger.pools.of(ask.resources, request.labels, request.node).family
+        kind = Kind(NORMAL, (family, request.duration is None, ask.app.needs_slot), restless=True)
+    if may_preempt(ledger, ask):
+        return kind, Kind(REVOKING, (shape_of(lease), request.priority), restless=True)
+    return (kind,)
+
+
+def next_change(ledger: Ledger, ask: AskEntry) -> int | None:
+    """The next instant at which the ask has to be looked at again although nothing else has happened."""
+    instants = [preempts_from(ledger, ask)]
+    if (lease := ask.lease) is not None:
+        instants += [since + lease.patience for since in lease.progress.values()]
+        if lease.request.timeout:
+            instants.append(max(ledger.now + 1, ask.created + nanoseconds(lease.request.timeout)))
+    else:
+        instants += [ask.created + RESERVATION_DELAY + 1, ask.app.backoff_until]
+        if ask.reserved is not None:
+            instants += [each + RESERVATION_TIMEOUT + 1 for each in (ask.reserved_at, ask.created + RESERVATION_DELAY)]
+    return min((instant for instant in instants if instant is not None and instant > ledger.now), default=None)

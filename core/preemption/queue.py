@@ -1,0 +1,261 @@
+"""Queue preemption: the victims that bring an asker's queue up to its guarantee, and the node for the ask."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from enum import StrEnum
+from math import inf
+
+from msgspec import Struct
+
+from apportion.core.ledger.checks import Checks, full_quota
+from apportion.core.ledger.entries import AskEntry, LeaseEntry, NodeEntry, QueueEntry
+from apportion.core.ledger.ledger import Ledger
+from apportion.core.ledger.ranking import Key
+from apportion.core.ledger.trial import Trial, node_for_placeholder, pending_placeholders
+from apportion.core.preemption.candidates import Candidate, Candidates, victims_of
+from apportion.core.preemption.guarantees import Guarantees, fence, priority_bar
+from apportion.core.resources import NOTHING, Amounts, Tally, add
+
+
+class Failure(StrEnum):
+    """Each value goes into the ask's allocation log."""
+
+    GUARANTEE = "Preemption queue guarantees check failed"
+    SHORT = "Preemption helped but short of resources"
+    NO_HELP = "Preemption does not help"
+
+
+class Plan(Struct):
+    nodes: list[NodeEntry]
+    """One for the ask, or for each member of a gang of leases."""
+    victims: list[AskEntry]
+
+
+def _in_order(candidates: Iterable[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda each: each.order(each.opted_out, each.originator))
+
+
+class Attempt:
+    def __init__(self, ledger: Ledger, checks: Checks, ask: AskEntry, gone: Collection[AskEntry] = ()) -> None:
+        self._ledger = ledger
+        self._checks = checks
+        self._ask = ask
+        self._leaf = ask.app.queue
+        self._need = ask.resources
+        self._fence = fence(self._leaf, self._need)
+        self._before = Guarantees(ask)
+        self._bars: dict[QueueEntry, float] = {}
+        self._candidates = Candidates(self._need, self._outranked, gone)
+        self._short: dict[QueueEntry, Tally] = {}
+        """How far the ask exceeds the headroom of each queue."""
+        for queue in self._leaf.lineage:
+            for kind, most in (queue.max or NOTHING).items():
+                if kind in self._need and (excess := self._need[kind] + queue.used.get(kind, 0) - most) > 0:
+                    self._short.setdefault(queue, {})[kind] = excess
+
+    def _outranked(self, victim: AskEntry) -> bool:
+        leaf = victim.app.queue
+        if (bar := self._bars.get(leaf)) is None:
+            left = self._before.remaining(leaf)
+            within = left is not None and min(left.values()) >= 0
+            exempt = leaf is self._leaf or self._fence not in leaf.lineage or leaf.spec.policy.preemption == "disabled"
+            bar = -inf if within or exempt else priority_bar(self._leaf, self._ask.spec.priority, leaf)
+            self._bars[leaf] = bar
+        return victim.spec.priority <= bar
+
+    def _everywhere(self) -> list[Candidate]:
+        return self._candidates.among(ask for node in self._ledger.nodes.by_id.values() for ask in node.allocations)
+
+    def within_guarantee(self, need: Amounts) -> bool:
+        """Whether it fits what is left of its queue's guarantee, now or with every candidate gone."""
+        if self._before.asker_has_room_for(need):
+            return True
+        if self._leaf.guarantor in (None, self._leaf):  # No candidate counts against those.
+            return False
+        scratch = Guarantees(self._ask)
+        for candidate in self._everywhere():
+            scratch.remove(candidate.leaf, candidate.size)
+        return scratch.asker_has_room_for(need)
+
+    def plan(self) -> Plan | Failure:
+        if not self.within_guarantee(self._need):
+            return Failure.GUARANTEE
+        if self._fence is self._leaf or (choice := self._choose_node()) is None:
+            return Failure.NO_HELP
+        node, taken = choice
+        if (further := self._for_headroom(node, taken)) is None:
+            return Failure.SHORT
+        return Plan([node], victims_of(taken + further))
+
+    def _choose_node(self) -> tuple[NodeEntry, list[Candidate]] | None:
+        ask, need, ledger = self._ask, self._need, self._ledger
+        if ask.lease is None:
+            nodes = ledger.nodes.by_name()
+        else:
+            nodes = ledger.pools.of(need, ask.lease.request.labels, ask.lease.request.node).nodes
+        last_resort = None
+        if self._short:
+            for node in nodes:
+                if node.room.fits(need) and self._usable(node) and self._checks.refusal(ask, node, "allocate") is None:
+                    if self._candidates.among(node.allocations):
+                        return node, []
+                    last_resort = last_resort or (node, [])
+        best, best_score = last_resort, None
+        for node in nodes:
+            if not (candidates := self._candidates.among(node.allocations)):
+                continue
+            if best_score is not None and best_score <= (False, False, False, self._fewest(node, candidates)):
+                continue
+            if not self._usable(node) or node.room.fits(need) or not (taken := self._victims_on(node, candidates)):
+                continue
+            score: Key = (
+                any(each.gang for each in taken),
+                any(each.opted_out for each in taken),
+                any(each.originator for each in taken),
+                len(taken),
+            )
+            if best_score is None or score < best_score:
+                best, best_score = (node, taken), score
+                if score == (False, False, False, 1):
+                    break
+        return best
+
+    def _usable(self, node: NodeEntry) -> bool:
+        open_to_it = not node.reservations or self._ask in node.reservations
+        return node.schedulable and open_to_it and node.room.holds(self._need)
+
+    def _fewest(self, node: NodeEntry, candidates: list[Candidate]) -> int:
+        """A lower bound on the victims that this node would need."""
+        free = node.room.free
+        return max(
+            -((free.get(kind, 0) - amount) // (max(each.size.get(kind, 0) for each in candidates) or 1))
+            for kind, amount in self._need.items()
+        )
+
+    def _lacked(self, node: NodeEntry) -> set[str]:
+        return {*node.room.lacking(self._need), *(kind for short in self._short.values() for kind in short)}
+
+    def _victims_on(self, node: NodeEntry, candidates: list[Candidate]) -> list[Candidate] | None:
+        scratch, room, lacked = Guarantees(self._ask), node.room.copy(), self._lacked(node)
+        lacking = room.lacking(self._need)
+        taken, spare = [], []
+        for candidate in _in_order(candidates):
+            if not candidate.frees(node, lacking):
+                spare.append(candidate)
+            elif scratch.allows(candidate, lacked):
+                scratch.transfer(candidate)
+                candidate.leave(node, room)
+                lacking = room.lacking(self._need)
+                taken.append(candidate)
+        if lacking:
+            return None
+        if room.units:
+            taken = self._only_useful(node, taken)
+        more = (candidate for candidate in spare if scratch.allows(candidate, lacked))
+        while self._checks.refusal(self._ask, node, "allocate", victims_of(taken)) is not None:
+            if (extra := next(more, None)) is None:
+                return None
+            scratch.transfer(extra)
+            taken.append(extra)
+        return taken
+
+    def _only_useful(self, node: NodeEntry, taken: list[Candidate]) -> list[Candidate]:
+        """Spares those that hold a share of a unit other than the ones that came free."""
+        if not any(node.room.devices[kind].shared for kind in node.room.units):
+            return taken
+        for candidate in taken[::-1]:
+            others, room = [each for each in taken if each is not candidate], node.room.copy()
+            for each in others:
+                each.leave(node, room)
+            if room.fits(self._need):
+                taken = others
+        return taken
+
+    def _for_headroom(self, node: NodeEntry, taken: list[Candidate]) -> list[Candidate] | None:
+        """The further victims that it takes to fit every queue's maximum, or `None` if there are not enough."""
+        scratch, lacked = Guarantees(self._ask), self._lacked(node)
+        freed: dict[QueueEntry, Tally] = {queue: {} for queue in self._short}
+
+        def count(candidate: Candidate) -> None:
+            for queue in candidate.leaf.lineage:
+                if queue in freed:
+                    add(freed[queue], candidate.size)
+
+        def still_short() -> list[tuple[QueueEntry, str]]:
+            short = self._short
+            return [(q, kind) for q in short for kind, excess in short[q].items() if freed[q].get(kind, 0) < excess]
+
+        for candidate in taken:
+            scratch.remove(candidate.leaf, candidate.size)
+            count(candidate)
+        further: list[Candidate] = []
+        if not (missing := still_short()):
+            return further
+        guaranteed = scratch.remaining(self._leaf) or NOTHING
+        for candidate in _in_order(self._candidates.among(node.allocations) if taken else self._everywhere()):
+            helps = any(queue in candidate.leaf.lineage and kind in candidate.size for queue, kind in missing)
+            if not helps or candidate in taken or guaranteed.keys().isdisjoint(candidate.size):
+                continue
+            if scratch.allows(candidate, lacked):
+                scratch.transfer(candidate)
+                count(candidate)
+                further.append(candidate)
+                if not (missing := still_short()):
+                    return further
+        return None
+
+
+def _over_user_limit(ask: AskEntry, need: Amounts) -> bool:
+    return (quota := full_quota(ask.app, need)) is not None and quota.who != "queue"
+
+
+def plan_for_ask(ledger: Ledger, checks: Checks, ask: AskEntry) -> Plan | Failure:
+    """A placeholder kills only if the rest of its gang could follow. The others then preempt in their own turn."""
+    plan = Attempt(ledger, checks, ask).plan()
+    if isinstance(plan, Failure) or not ask.spec.placeholder:
+        return plan
+    others = [each for each in pending_placeholders(ask.app) if each is not ask]
+    with Trial(ledger) as trial:
+        trial.evict([*plan.victims, *(victim for victim in ledger.marked if victim.asker in others)])
+        trial.place(ask, plan.nodes[0])
+        for other in others:
+            if (node := node_for_placeholder(ledger, checks, other)) is None:
+                if _over_user_limit(other, other.resources):
+                    return Failure.NO_HELP
+                step = Attempt(ledger, checks, other, trial.gone).plan()
+                if isinstance(step, Failure):
+                    return Failure.NO_HELP
+                trial.evict(step.victims)
+                node = step.nodes[0]
+            trial.place(other, node)
+    return plan
+
+
+def plan_for_lease(ledger: Ledger, checks: Checks, lease: LeaseEntry) -> Plan | Failure:
+    """Looks ahead to when the revocations under way are done, so that several leases may preempt on one node."""
+    lead = lease.members[0]
+    if _over_user_limit(lead, lease.total) or not Attempt(ledger, checks, lead).within_guarantee(lease.total):
+        return Failure.GUARANTEE
+    plan = Plan([], [])
+    with Trial(ledger) as trial:
+        trial.evict(ledger.marked)
+        for other in ledger.urgent:
+            if other is not lease and other.plan is not None:
+                for member, claimed in zip(other.members, other.plan, strict=True):
+                    trial.place(member, claimed)
+        for member in lease.members:
+            pool = ledger.pools.of(member.resources, lease.request.labels, lease.request.node)
+            node = None
+            if full_quota(member.app, member.resources) is None:
+                node = next((each for each in pool.nodes if each.entry and each.room.fits(member.resources)), None)
+            if node is None:
+                step = Attempt(ledger, checks, member, trial.gone).plan()
+                if isinstance(step, Failure):
+                    return step
+                trial.evict(step.victims)
+                plan.victims += step.victims
+                node = step.nodes[0]
+            trial.place(member, node)
+            plan.nodes.append(node)
+    return plan if plan.victims else Failure.NO_HELP
