@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import Any, Final
 
 from msgspec import structs
@@ -9,7 +10,6 @@ from msgspec import structs
 from apportion.actors import internal as mail
 from apportion.actors.runtime import Actor, Address, Runtime, Timer, handles
 from apportion.actors.work import ALLOCATED, PENDING, REPLACING, Work
-from apportion.core.audit import DescribeBooks
 from apportion.core.events import EventKind
 from apportion.core.messages import (
     AddApplication,
@@ -27,7 +27,7 @@ from apportion.core.reasons import AnyReason, NodeRemoved
 from apportion.core.resources import Resources, Tally, add, subtract, total
 from apportion.core.states import COMPLETING_GRACE, TRANSITIONS, AppState, Trigger
 from apportion.core.time import SECOND, nanoseconds
-from apportion.core.views import ApplicationView
+from apportion.core.views import ApplicationView, DescribeApplications
 
 STATE_LOG: Final = 100
 STOPPED: Final = ReleaseType.STOPPED_BY_RM
@@ -59,13 +59,13 @@ class Application(Actor):
         if (state := TRANSITIONS.get((self._state, trigger))) is None or self._ended:
             return
         runtime = self.runtime
-        self._state = state
+        left, self._state = self._state, state
         self._state_log.append((runtime.now, state))
         if len(self._state_log) > 2 * STATE_LOG:
             del self._state_log[:STATE_LOG]
         self._announce_state(message)
         if runtime.listeners:
-            self._emit(EventKind.APP_MOVED, detail=state.value)
+            self._emit(EventKind.APP_MOVED, detail=state.value, left=left)
         if self._grace is not None:
             runtime.cancel(self._grace)
             self._grace = None
@@ -96,7 +96,7 @@ class Application(Actor):
     def _leave(self, record: ApplicationView | None) -> None:
         self.runtime.cancel(self._grace)
         self._near.partition.send(mail.Finished(self._id, record))
-        self._emit(EventKind.APP_REMOVED)
+        self._emit(EventKind.APP_REMOVED, left=self._state)
         self.stop()
 
     # Asks
@@ -155,6 +155,7 @@ class Application(Actor):
         work.state, work.node, work.address = ALLOCATED, node, address
         add(self._held, work.ask.resources)
         if self.runtime.listeners:
+            work.since = self.runtime.now
             self._emit(EventKind.ALLOCATED, work, waited=(self.runtime.now - work.created) / SECOND)
         self._announce_allocation(work, units)
 
@@ -228,7 +229,8 @@ class Application(Actor):
             self._let_go(work)
         if self.runtime.listeners:
             kind = EventKind.RELEASED if work.state is ALLOCATED else EventKind.WITHDRAWN
-            self._emit(kind, work, detail=how.value, reason=reason)
+            held = (self.runtime.now - work.since) / SECOND if hasattr(work, "since") else None
+            self._emit(kind, work, detail=how.value, reason=reason, held=held)
         if report:
             self._announce_release(work, how, reason)
 
@@ -265,17 +267,18 @@ class Application(Actor):
     def _emit(self, kind: EventKind, work: Work | None = None, **fields: Any) -> None:
         if work is not None:
             fields.update(name=self._name(work), node=work.node, resources=work.ask.resources)
+            fields["placeholder"] = work.ask.placeholder
         self.runtime.emit(kind, self._near.name, app=self._id, queue=self._queue, user=self._added.user, **fields)
 
     @handles(mail.Inspect)
     def _describe(self, message: mail.Inspect) -> None:
-        if isinstance(message.query, DescribeBooks):
-            self._near.rm.send(mail.Answer([self._view()]))
+        if isinstance(message.query, DescribeApplications):
+            self._near.scheduler.send(mail.Annotate(self._view(*message.query.asks)))
         else:
-            self._near.scheduler.send(mail.Annotate(self._view()))
+            self._near.rm.send(mail.Answer([self._view()]))
 
-    def _view(self) -> ApplicationView:
-        works = self._work.values()
+    def _view(self, start: int = 0, stop: int | None = None) -> ApplicationView:
+        works = list(islice(self._work.values(), start, stop))
         placed = [work.ask for work in works if work.state is ALLOCATED]
         return ApplicationView(
             app=self._id,

@@ -65,7 +65,7 @@ class Dispatcher:
         )
         self._runtime = self._system.runtime
         self._runtime.offload = self._in_thread
-        self._on_stop = on_stop
+        self._on_stop = [] if on_stop is None else [on_stop]
         self._ingress: aiologic.SimpleQueue[Batch] = aiologic.SimpleQueue()
         self._unfinished: set[Batch] = set()
         """Queued or in hand. While there is any, no caller runs inline, so batches keep their order."""
@@ -135,6 +135,25 @@ class Dispatcher:
         """The views that answer a question, taken after all earlier batches have settled."""
         return cast("list[View]", await self._complete(Batch((), query, aiologic.Event())))
 
+    def inspect_now(self, query: Query[View]) -> list[View] | None:
+        """As `inspect`, but blocks. On the scheduler's own thread it gives `None` while a batch is under way."""
+        if not self.running:
+            raise NotRunning("the scheduler is not running")
+        if get_ident() != self.thread:
+            self._submit(batch := Batch((), query, done := aiologic.Event()))
+            if self.running:
+                done.wait()
+            if batch.views is None:
+                raise NotRunning("the scheduler is not running")
+            return batch.views
+        if self._unfinished or self._inline:
+            return None
+        self._inline = True
+        try:
+            return self._system.inspect(query)
+        finally:
+            self._inline = False
+
     async def audit(self) -> list[Problem]:
         """Compares the ledger with the books of the nodes and applications. A sound scheduler gives no problems."""
         return audit(await self.inspect(DescribeBooks()))
@@ -143,6 +162,14 @@ class Dispatcher:
         """Calls `listener`, on the scheduler's loop, for each event from now on. Returns the way to stop that."""
         self._runtime.listeners.append(listener)
         return lambda: self._runtime.listeners.remove(listener)
+
+    def measure(self, stopwatch: Callable[[str, float], None]) -> None:
+        """Calls `stopwatch` with the name and seconds of each piece of work, in partitions configured from now on."""
+        self._runtime.stopwatches.append(stopwatch)
+
+    def when_stopped(self, callback: Callable[[], None]) -> None:
+        """One more `on_stop`."""
+        self._on_stop.append(callback)
 
     def _in_thread(self, work: Callable[[], Request]) -> None:
         asyncio.get_running_loop().run_in_executor(None, lambda: self.enqueue(work()))
@@ -224,5 +251,5 @@ class Dispatcher:
         for batch in self._unfinished.copy():
             if batch.done is not None:
                 batch.done.set()
-        if self._on_stop is not None:
-            self._on_stop()
+        for callback in self._on_stop:
+            callback()

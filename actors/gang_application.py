@@ -208,6 +208,6 @@ class GangApplication(Application):
             self._near.scheduler.send(mail.Leaving(self._id, work.ask.key))
             self._announce_release(work, work.leaving, None)
 
-    def _view(self) -> ApplicationView:
+    def _view(self, start: int = 0, stop: int | None = None) -> ApplicationView:
         groups = (TaskGroupView(name, c.size, c.count, c.replaced, c.timed_out) for name, c in self._groups.items())
-        return structs.replace(super()._view(), task_groups=tuple(groups))
+        return structs.replace(super()._view(start, stop), task_groups=tuple(groups))

@@ -45,11 +45,11 @@ class Node(Actor):
         near.scheduler.send(
             mail.NodeJoined(self._id, self.address, self._room.copy(), self._attributes, self._schedulable)
         )
-        self._emit(EventKind.NODE_ADDED, self._room.capacity)
+        self._emit(EventKind.NODE_ADDED, self._room.capacity, attributes=self._attributes)
         if not self._schedulable:
             self._emit(EventKind.NODE_DRAINED)
 
-    def _emit(self, kind: EventKind, resources: Resources | None = None, **fields: str) -> None:
+    def _emit(self, kind: EventKind, resources: Resources | None = None, **fields: object) -> None:
         self.runtime.emit(kind, self._near.name, node=self._id, resources=resources, **fields)
 
     @handles(mail.Commit)

@@ -210,7 +210,7 @@ class Partition(Actor):
         self._tree.join(queue)
         leases = sort is LeaseApplication
         self._scheduler.send(mail.AppJoined(app, address, queue, added.user, added.groups, added.gang_total, leases))
-        self.runtime.emit(EventKind.APP_ADDED, self._name, app=app, queue=queue, user=added.user)
+        self.runtime.emit(EventKind.APP_ADDED, self._name, app=app, queue=queue, user=added.user, groups=added.groups)
 
     def _reject(self, added: rm.AddApplication, reason: AnyReason) -> None:
         record = rejected(added, self._name, reason, self.runtime.now, next(self._serial))

@@ -11,13 +11,14 @@ from collections import deque
 from collections.abc import Callable
 from itertools import count
 from time import perf_counter
-from typing import Any, ClassVar, TypeVar, get_args
+from typing import Any, ClassVar, TypeVar, cast, get_args
 
 from structlog.typing import BindableLogger
 
 from apportion.core.events import Event, EventKind
 
 Handler = TypeVar("Handler", bound=Callable[..., None])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Address:
@@ -82,6 +83,7 @@ class Runtime:
         self.actors = 0
         self.timers = 0
         self.listeners: list[Callable[[Event], None]] = []
+        self.stopwatches: list[Callable[[str, float], None]] = []
         self.inputs: deque[tuple[Address, object]] = deque()
         """Each is delivered only when all that the one before it caused is done."""
         self.cycles: deque[tuple[Address, object]] = deque()
@@ -138,6 +140,18 @@ class Runtime:
         while deadlines and deadlines[0][2].address is None:
             heapq.heappop(deadlines)
         return deadlines[0][0] if deadlines else None
+
+    def timed(self, work: str, function: Function) -> Function:
+        """The function itself, unless someone already measures. Then each call is reported, with its seconds."""
+
+        def timed(*arguments: Any) -> Any:
+            started = perf_counter()
+            result = function(*arguments)
+            for stopwatch in self.stopwatches:
+                stopwatch(work, perf_counter() - started)
+            return result
+
+        return cast("Function", timed) if self.stopwatches else function
 
     def emit(self, kind: EventKind, partition: str, **fields: Any) -> None:
         """On a hot path, test `listeners` first, so that the arguments are not built either."""

@@ -14,7 +14,9 @@ ALLOCATED: Final = "allocated"
 
 
 class Work:
-    __slots__ = ("address", "ask", "created", "leaving", "node", "partner", "replaced_created", "reserved", "state")
+    __slots__ = ("address", "ask", "created", "leaving", "node", "partner", "replaced_created", "reserved", "since", "state")
+    since: int
+    """When it was allocated. Set only while someone listens."""
 
     def __init__(self, ask: Ask, created: int) -> None:
         self.ask = ask

@@ -6,8 +6,10 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from apportion.core.queues.spec import QueueSpec
 from apportion.core.reasons import AnyReason
 from apportion.core.resources import Resources
+from apportion.core.states import AppState
 
 
 class EventKind(StrEnum):
@@ -59,3 +61,14 @@ class Event(Struct, frozen=True, kw_only=True):
     reason: AnyReason | None = None
     waited: float | None = None
     """For `ALLOCATED`: seconds since the ask was created."""
+    held: float | None = None
+    """For `RELEASED`: seconds since the allocation, if anyone was listening then."""
+    placeholder: bool = False
+    groups: tuple[str, ...] = ()
+    """For `APP_ADDED`."""
+    left: AppState | None = None
+    """For `APP_MOVED` and `APP_REMOVED`: the state before."""
+    attributes: dict[str, str] | None = None
+    """For `NODE_ADDED`."""
+    spec: QueueSpec | None = None
+    """For `QUEUE_ADDED` and `QUEUE_CHANGED`."""

@@ -91,6 +91,8 @@ class AskView(Struct, frozen=True, kw_only=True):
     """The creation time of the placeholder that it replaced."""
     reason: AnyReason | None = None
     """Why it is pending. This and the fields below are filled in for pending asks only."""
+    name: str = ""
+    """Its key, or the name of its lease."""
     log: tuple[LogEntry, ...] = ()
     attempted: bool = False
     needs_capacity: bool = False
@@ -178,6 +180,8 @@ class DescribeApplications(Query[ApplicationView], frozen=True):
 
     partition: str = DEFAULT_PARTITION
     apps: tuple[str, ...] | None = None
+    asks: tuple[int, int | None] = (0, None)
+    """A slice of each one's asks. `allocated`, `placeholders` and `pending` are sums over that slice."""
 
 
 class DescribeRecords(Query[ApplicationView], frozen=True):

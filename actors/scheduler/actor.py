@@ -23,11 +23,13 @@ from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.parking import open_gate
 from apportion.core.messages import Predicates, PredicatesChanged
 from apportion.core.queues.spec import QueueSpec
-from apportion.core.reasons import TooManyWaiting
+from apportion.core.reasons import TooManyApplications, TooManyWaiting
 from apportion.core.time import SECOND, nanoseconds
 
 MAX_PENDING: Final = 1_000_000
 REVIEW_DELAY: Final = SECOND
+SHORT_BACKLOG: Final = 32
+"""Up to here, listeners hear of a full quota at once. For a longer one that waits for the review."""
 JOB_STEP: Final = 100
 
 
@@ -45,6 +47,8 @@ class Scheduler(Actor):
         self._ledger = Ledger(config, queues, runtime.now, reserving)
         self._desk = Desk(runtime, self.address, rm, self._ledger, Checks(predicates))
         self._cycles = Cycles(self._desk)
+        self._run_cycle = runtime.timed("cycle", self._cycles.run)
+        self._without_slot: dict[str, TooManyApplications] = {}
         self._next_cycle = (self.address, mail.Cycle())
         self._cycle_due = False
         self._asking_apps = 0
@@ -64,12 +68,14 @@ class Scheduler(Actor):
     def _cycle(self, _: mail.Cycle) -> None:
         ledger = self._ledger
         ledger.now = self.runtime.now
-        if self._cycles.run():
+        if self._run_cycle():
             self.runtime.cycles.append(self._next_cycle)
             return
         self._cycle_due = False
         if ledger.pending and self._asking_apps and self._reviewed != ledger.version:
             self._desk.ensure_alarm("review", REVIEW_DELAY)
+            if self.runtime.listeners and ledger.pending <= SHORT_BACKLOG:
+                self._start(reports.report_quotas(self._desk, self._without_slot))
 
     @handles(mail.Due)
     def _due(self, message: mail.Due) -> None:
@@ -88,6 +94,8 @@ class Scheduler(Actor):
         self._reviewed = self._ledger.version
         self._desk.set_alarm("review", None)
         yield from reports.signal_autoscaler(self._desk)
+        if self.runtime.listeners:
+            yield from reports.report_quotas(self._desk, self._without_slot)
 
     @handles(PredicatesChanged)
     def _predicates_changed(self, _: PredicatesChanged) -> None:
@@ -136,8 +144,8 @@ class Scheduler(Actor):
                 self._queue_event(EventKind.QUEUE_CHANGED if spec.path in before else EventKind.QUEUE_ADDED, spec)
 
     def _queue_event(self, kind: EventKind, spec: QueueSpec) -> None:
-        sort = "configured" if spec.configured else "dynamic"
-        self.runtime.emit(kind, self._desk.partition, queue=spec.path, resources=spec.max, detail=sort)
+        sort, now = "configured" if spec.configured else "dynamic", None if kind is EventKind.QUEUE_REMOVED else spec
+        self.runtime.emit(kind, self._desk.partition, queue=spec.path, resources=spec.max, detail=sort, spec=now)
 
     @handles(mail.QueuesRemoved)
     def _queues_removed(self, message: mail.QueuesRemoved) -> None:
@@ -203,6 +211,8 @@ class Scheduler(Actor):
     def _app_moved(self, message: mail.AppMoved) -> None:
         ledger = self._open()
         ledger.move_app(ledger.apps[message.app], message.state)
+        if self._without_slot:
+            reports.report_slot(self._desk, ledger.apps[message.app], self._without_slot)
 
     @handles(mail.AppLeft)
     def _app_left(self, message: mail.AppLeft) -> None:
@@ -210,6 +220,7 @@ class Scheduler(Actor):
         app = ledger.apps[message.app]
         ledger.remove_app(app)
         del self._desk.apps[app.id]
+        self._without_slot.pop(app.id, None)
         self._asking_apps -= not app.leases
 
     # Asks

@@ -28,6 +28,8 @@ class Desk:
         self.apps: dict[str, Address] = {}
         self.nodes: dict[str, Address] = {}
         self.alarms: dict[str, Timer] = {}
+        self.allocate = runtime.timed("booking", self._allocate)
+        self.scan = runtime.timed("node search", checks.scan)
 
     def set_alarm(self, name: str, at: int | None) -> None:
         """The Scheduler gets `Due(name)` at that instant, and not at the one set before."""
@@ -41,7 +43,7 @@ class Desk:
         if name not in self.alarms:
             self.set_alarm(name, self.runtime.now + delay)
 
-    def allocate(self, ask: AskEntry, node: NodeEntry) -> None:
+    def _allocate(self, ask: AskEntry, node: NodeEntry) -> None:
         ledger, app = self.ledger, ask.app
         if ask.reserved is not None:
             self.unreserve(ask, "allocated")

@@ -33,6 +33,7 @@ class Preempting:
         self.on_next_cycle: Gate = {}
         self._failures: dict[Key, Failure] = {}
         self._failures_at = -1
+        self._timed_plan = desk.runtime.timed("preemption", self._plan)
         self._paused: deque[tuple[int, int, Lane, Gate]] = deque()
         self.overdrawn: dict[QueueEntry, None] = {}
         """The queues that have a deadline to get down to their maximum."""
@@ -54,7 +55,7 @@ class Preempting:
             ask.note("Preemption max attempts exhausted", ledger.now)
             return False
         self.attempts[leaf] = self.attempts.get(leaf, 0) + 1
-        plan = self._plan(ask)
+        plan = self._timed_plan(ask)
         if isinstance(plan, Failure):
             ask.note(plan.value, ledger.now)
             ask.failed_at, ask.next_attempt = ledger.now, None

@@ -16,15 +16,17 @@ from apportion.actors.scheduler.desk import Desk
 from apportion.core import views
 from apportion.core.audit import LedgerBooks
 from apportion.core.events import EventKind
-from apportion.core.ledger.accounts import limit_on, payers
+from apportion.core.ledger.accounts import full_slot, limit_on, payers
 from apportion.core.ledger.checks import full_quota
 from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry, Quota
 from apportion.core.ledger.explain import name_of
 from apportion.core.ledger.ledger import Ledger
+from apportion.core.ledger.orders import walk
 from apportion.core.ledger.outstanding import is_reached, review
 from apportion.core.ledger.ranking import LOWEST_PRIORITY
 from apportion.core.messages import NeedsCapacity
 from apportion.core.preemption.queue import Failure
+from apportion.core.reasons import TooManyApplications
 from apportion.core.resources import NOTHING, Resources, Tally, as_numbers, total
 from apportion.core.states import AppState
 from apportion.core.time import SECOND
@@ -45,18 +47,40 @@ def signal_autoscaler(desk: Desk) -> Iterator[None]:
         ask.attempted = ask.attempted or outstanding
         if message is not None:
             ask.note(message, ledger.now)
-        if message != ask.over_quota:
-            facts = {"app": app.id, "name": ask.spec.key, "queue": app.queue.path, "resources": ask.resources}
-            if ask.over_quota is not None:
-                desk.runtime.emit(EventKind.QUOTA_AVAILABLE, desk.partition, detail=ask.over_quota, **facts)
-            if message is not None and desk.runtime.listeners:
-                reason = desk.explainer.why(ask)
-                desk.runtime.emit(EventKind.QUOTA_EXCEEDED, desk.partition, detail=message, reason=reason, **facts)
-            ask.over_quota = message
         if outstanding and not ask.reported and not ask.spec.required_node:
             ask.reported = True
             desk.rm.send(NeedsCapacity(desk.partition, app.id, ask.spec.key))
         yield
+
+
+def report_quotas(desk: Desk, without_slot: dict[str, TooManyApplications]) -> Iterator[None]:
+    """An event for each ask or application that a quota has started or ceased to hold back."""
+    for app in walk(desk.ledger.root):
+        if app.leases:
+            continue
+        report_slot(desk, app, without_slot)
+        for ask in list(filter(is_reached, desk.ledger.pending_asks([app]))):
+            if (message := _quota_message(full_quota(app, ask.resources))) != ask.over_quota:
+                facts = {"name": ask.spec.key, "resources": ask.resources}
+                if ask.over_quota is not None:
+                    _emit(desk, EventKind.QUOTA_AVAILABLE, app, detail=ask.over_quota, **facts)
+                if message is not None:
+                    _emit(desk, EventKind.QUOTA_EXCEEDED, app, detail=message, reason=desk.explainer.why(ask), **facts)
+                ask.over_quota = message
+            yield
+
+
+def report_slot(desk: Desk, app: AppEntry, without_slot: dict[str, TooManyApplications]) -> None:
+    quota = full_slot(app)
+    if quota is None and app.id in without_slot:
+        _emit(desk, EventKind.QUOTA_AVAILABLE, app, reason=without_slot.pop(app.id))
+    elif quota is not None and app.id not in without_slot:
+        without_slot[app.id] = TooManyApplications(quota.who, quota.path, quota.max_apps)
+        _emit(desk, EventKind.QUOTA_EXCEEDED, app, reason=without_slot[app.id])
+
+
+def _emit(desk: Desk, kind: EventKind, app: AppEntry, **facts: Any) -> None:
+    desk.runtime.emit(kind, desk.partition, app=app.id, queue=app.queue.path, user=app.user, **facts)
 
 
 def annotate_application(desk: Desk, view: views.ApplicationView) -> Iterator[None]:
@@ -84,6 +108,7 @@ def _annotated(desk: Desk, view: views.AskView, ask: AskEntry) -> views.AskView:
     return structs.replace(
         view,
         reason=desk.explainer.why(ask),
+        name=name_of(ask),
         log=tuple(views.LogEntry(text, *entry) for text, entry in log.items()),
         attempted=attempted,
         needs_capacity=ask.reported,

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 from apportion.core.config.model import Limit
 from apportion.core.ledger.entries import Account, AppEntry, QueueEntry, Quota
+from apportion.core.queues.spec import QueueSpec
 from apportion.core.resources import add, subtract
 from apportion.core.states import AppState
 
 Who: TypeAlias = Literal["user", "group"]
 
 
-def charged_group(app: AppEntry) -> str | None:
-    for queue in app.queue.lineage:
-        names = [name for limit in queue.spec.limits for name in limit.groups]
+def charged_group(lineage: Iterable[QueueSpec], groups: tuple[str, ...]) -> str | None:
+    for spec in lineage:
+        names = [name for limit in spec.limits for name in limit.groups]
         for name in names:
-            if name in app.groups:
+            if name in groups:
                 return name
         if "*" in names:
             return "*"
@@ -54,7 +55,7 @@ class Accounts:
     def attach(self, app: AppEntry) -> None:
         """Works out the quotas of an application, and charges its accounts with what it holds."""
         lineage = app.queue.lineage
-        app.group = charged_group(app)
+        app.group = charged_group((queue.spec for queue in lineage), app.groups)
         accounts = []
         for who, name in payers(app):
             for queue in lineage:
