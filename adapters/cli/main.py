@@ -8,6 +8,7 @@ import sys
 import typer
 
 from apportion.adapters.cli.replay import replay
+from apportion.adapters.cli.serve import serve
 from apportion.adapters.cli.simulate import simulate
 from apportion.adapters.cli.validate import validate
 
@@ -21,6 +22,7 @@ app = typer.Typer(
 app.command()(validate)
 app.command()(simulate)
 app.command()(replay)
+app.command()(serve)
 
 
 @app.callback()

@@ -1,0 +1,117 @@
+"""`apportion serve`."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Final
+
+import typer
+from msgspec import structs
+
+from apportion.adapters.cli.errors import needing_extra, refuse, refusing
+from apportion.adapters.cli.node_options import CapacityOption, NodeFileOption, NodesOption, nodes_from_options
+from apportion.adapters.simulator.trace import InputError
+from apportion.core.config import ConfigError
+from apportion.core.messages import AddNode
+
+if TYPE_CHECKING:
+    from apportion.adapters.http.server import Endpoint
+
+DEFAULT_HOST: Final = "127.0.0.1"
+DEFAULT_PORT: Final = 9080
+LEASE_TTL: Final = 10.0
+
+HostOption = Annotated[
+    str, typer.Option("--host", metavar="ADDRESS", help="Any but a loopback address needs APPORTION_TOKEN.")
+]
+PortOption = Annotated[int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 picks a free one.")]
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("apportion").setLevel(logging.INFO)
+
+
+def serve(
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A queues.yaml, reloaded when it changes. Without one, any queue may be used."
+        ),
+    ] = None,
+    capacity: CapacityOption = None,
+    nodes: NodesOption = None,
+    node_file: NodeFileOption = None,
+    host: HostOption = DEFAULT_HOST,
+    port: PortOption = DEFAULT_PORT,
+    lease_ttl: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help=f"How long a silent client keeps its leases; {LEASE_TTL:g} if not given."),
+    ] = None,
+    scenario: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Play a scenario, and serve its end with the clock stopped.")
+    ] = None,
+) -> None:
+    """Serve leases to other processes, with the REST API, metrics and the dashboard.
+
+    If APPORTION_TOKEN is set, every request needs that token.
+    """
+    if scenario is not None and any(option is not None for option in (config, capacity, nodes, node_file, lease_ttl)):
+        refuse(
+            "--scenario: it has its own queues and nodes and grants no leases, so give only --host and --port with it"
+        )
+    if lease_ttl is not None and not 0 < lease_ttl < math.inf:
+        refuse(f"--lease-ttl: {lease_ttl} is not a number of seconds above 0")
+    with needing_extra("serve"):
+        from apportion.adapters.http.server import CannotServe, Endpoint
+    from apportion.adapters.fake_rm.scenario import ScenarioError
+
+    with refusing(CannotServe, ConfigError, InputError, ScenarioError), Endpoint(host, port) as endpoint:
+        if scenario is not None:
+            _serve_scenario(endpoint, scenario)
+        else:
+            cluster = nodes_from_options(capacity, nodes, node_file)
+            asyncio.run(_serve_leases(endpoint, config, cluster, lease_ttl or LEASE_TTL))
+
+
+def _serve_scenario(endpoint: Endpoint, file: Path) -> None:
+    from apportion.adapters.fake_rm.scenario import play, read_scenario
+    from apportion.adapters.http.site import Site
+
+    site = Site()
+    try:
+        site.show(play(read_scenario(file), listener=site.note).system)
+    except ConfigError as error:
+        refuse(f"{file}: config: {error}")
+    log_to_stderr()
+    asyncio.run(endpoint.serve(site))
+
+
+async def _serve_leases(endpoint: Endpoint, file: Path | None, nodes: list[AddNode], lease_ttl: float) -> None:
+    from apportion.adapters.remote.server import lease_endpoint
+
+    from apportion.actors.dispatcher import Dispatcher
+    from apportion.adapters.http.reloading import reload_on_change, stamp_of
+    from apportion.adapters.http.site import Site
+    from apportion.adapters.leases.scheduler import Scheduler
+
+    log_to_stderr()
+    stamp = stamp_of(file) if file else None
+    scheduler, site = Scheduler(file), Site()
+    leases = lease_endpoint(scheduler, ttl=lease_ttl)
+    dispatchers: list[Dispatcher] = []
+    scheduler._observe(site.follow)
+    scheduler._observe(dispatchers.append)
+    async with scheduler:
+        await dispatchers[0].call(*(structs.replace(node, partition=scheduler._partition) for node in nodes))
+        if not nodes:
+            dispatchers[0].log.warning("there are no nodes, so every lease waits: give --capacity or --node-file")
+        reloading = file and asyncio.create_task(reload_on_change(scheduler, file, stamp))
+        try:
+            await endpoint.serve(site, leases=leases)
+        finally:
+            if reloading:
+                reloading.cancel()

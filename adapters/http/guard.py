@@ -1,0 +1,164 @@
+"""Who may ask, and how much at once. Every request and WebSocket passes here first."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hashlib
+import hmac
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Final
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from apportion.adapters.http.replies import Refused
+
+MAX_AT_ONCE: Final = {"http": 256, "websocket": 512}
+STALL_SECONDS: Final = 5.0
+
+RESPONSE_HEADERS: Final = [
+    (b"cache-control", b"no-store"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (
+        b"content-security-policy",
+        b"default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+]
+
+
+class _Stalled(Exception):
+    """The reader takes no more bytes."""
+
+
+def check_token(token: str | None) -> None:
+    if token is not None and not re.fullmatch(r"[!-~]+", token):
+        raise ValueError("the token must be one or more printable ASCII characters, without spaces")
+
+
+def _ip(host: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def is_loopback(host: str) -> bool:
+    address = _ip(host)
+    return host.lower() == "localhost" if address is None else address.is_loopback
+
+
+class Tickets:
+    """Counts what is in progress."""
+
+    def __init__(self) -> None:
+        self._taken: Counter[str] = Counter()
+
+    @contextmanager
+    def take(self, what: str, limit: int) -> Iterator[None]:
+        if self._taken[what] >= limit:
+            raise Refused(503, f"the limit of {limit} {what} is reached", {"Retry-After": "5"})
+        self._taken[what] += 1
+        try:
+            yield
+        finally:
+            self._taken[what] -= 1
+            if not self._taken[what]:
+                del self._taken[what]
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        check_token(token)
+        self._app = app
+        # Digests have one length, so the comparison does not give away the token's.
+        self._digest = None if token is None else hashlib.sha256(token.encode()).digest()
+        self._tickets = Tickets()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        kind = scope["type"]
+        if kind == "lifespan":
+            return await self._app(scope, receive, send)
+        sender = _Sender(send)
+        if kind == "http":
+            send = sender
+        with suppress(_Stalled):
+            try:
+                self._admit(scope)
+                with self._tickets.take(f"{kind} connections", MAX_AT_ONCE[kind]):
+                    await self._app(scope, receive, send)
+            except Refused as refused:
+                if sender.started:
+                    return None  # The server cuts the connection, which tells the reader that the body is not whole.
+                if kind == "http" or "websocket.http.response" in (scope.get("extensions") or {}):
+                    await refused.response()(scope, receive, send)
+                else:
+                    await send({"type": "websocket.close", "code": 1008, "reason": str(refused)})
+
+    def _admit(self, scope: Scope) -> None:
+        headers = Headers(scope=scope)
+        # Also with a token: a browser that has been given one attaches it to requests from any page.
+        if _is_from_foreign_page(scope, headers):
+            raise Refused(403, "requests from other origins are refused")
+        if self._digest is None:
+            if not _is_local(scope, headers):
+                raise Refused(403, "without a token, only requests from and to a loopback address are served")
+        elif not hmac.compare_digest(hashlib.sha256(_credential(headers)).digest(), self._digest):
+            raise Refused(401, "the token is missing or wrong", {"WWW-Authenticate": 'Basic realm="apportion"'})
+
+
+def _credential(headers: Headers) -> bytes:
+    """A bearer token, or the password of Basic authentication, which is how a browser asks its user for one."""
+    scheme, _, value = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(value).partition(b":")[2]
+    return value.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
+
+
+def _is_from_foreign_page(scope: Scope, headers: Headers) -> bool:
+    origin = headers.get("origin")
+    if origin is not None and origin.partition("://")[2].lower() != headers.get("host", "?").lower():
+        return True
+    if headers.get("sec-fetch-site", "none") in ("none", "same-origin"):
+        return False
+    # A link to the dashboard may be followed: that page holds no data.
+    page = scope["path"].removeprefix(scope.get("root_path", "")) == "/"
+    return not (page and scope.get("method") == "GET" and headers.get("sec-fetch-dest") == "document")
+
+
+def _is_local(scope: Scope, headers: Headers) -> bool:
+    """An end that has no IP address is a Unix socket or a test client."""
+    server, client = (scope.get(end) or ("",) for end in ("server", "client"))
+    if any(_ip(end[0]) and not is_loopback(end[0]) for end in (server, client)):
+        return False
+    # A foreign page can point its own name at 127.0.0.1, and is then of the same origin. Only the name shows it.
+    try:
+        name = urlsplit("//" + headers.get("host", "localhost")).hostname or "?"
+    except ValueError:
+        return False
+    return is_loopback(name) or name == server[0]
+
+
+class _Sender:
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self.started = False
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            self.started = True
+            message["headers"] = [*message.get("headers", ()), *RESPONSE_HEADERS]
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._send(message)
+        except TimeoutError:
+            raise _Stalled from None

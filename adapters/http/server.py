@@ -1,0 +1,156 @@
+"""Runs a site on uvicorn, for the commands that serve one."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Final
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from apportion.actors.system import standard_logger
+from apportion.adapters.http.app import build_app
+from apportion.adapters.http.guard import check_token, is_loopback
+from apportion.adapters.http.site import Site
+
+TOKEN_VARIABLE: Final = "APPORTION_TOKEN"
+MAX_CONNECTIONS: Final = 1000
+MAX_MESSAGE_BYTES: Final = 1 << 20
+IDLE_SECONDS: Final = 10
+UNACKNOWLEDGED_SECONDS: Final = 60
+SHUTDOWN_SECONDS: Final = 3
+
+
+class CannotServe(Exception):
+    """The address or the token cannot be used."""
+
+
+class Endpoint:
+    """A bound port. Make it before anything slow, so that a bad address is reported at once.
+
+    ```
+    with Endpoint(host, port) as endpoint:
+        site = Site()
+        async with Dispatcher(...) as dispatcher:
+            site.follow(dispatcher)
+            await endpoint.serve(site)
+    ```
+    """
+
+    def __init__(self, host: str, port: int) -> None:
+        self._token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
+        try:
+            check_token(self._token)
+        except ValueError as error:
+            raise CannotServe(f"{TOKEN_VARIABLE}: {error}") from None
+        if self._token is None and not is_loopback(host):
+            raise CannotServe(f"{host!r} is not a loopback address: set {TOKEN_VARIABLE} to serve it")
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            self._socket = socket.create_server((host, port), family=family)
+        except (OSError, OverflowError, TypeError) as error:
+            cause = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
+            raise CannotServe(f"cannot listen on {host!r}, port {port}: {cause}") from None
+        # Connections inherit both. asyncio sets the first itself only on sockets that it has made.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):  # A close waits for unsent bytes, which a stalled reader never takes.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNACKNOWLEDGED_SECONDS * 1000)
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
+
+    def __enter__(self) -> Endpoint:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._socket.close()
+
+    async def serve(self, site: Site, *, leases: ASGIApp | None = None) -> None:
+        """Returns after SIGTERM or SIGINT, or when the scheduler stops. Runs on the main thread, and may be cancelled."""
+        config = uvicorn.Config(
+            build_app(site, token=self._token, leases=leases),
+            http=_Connection,
+            ws="websockets-sansio",
+            ws_max_size=MAX_MESSAGE_BYTES,
+            ws_per_message_deflate=False,
+            timeout_keep_alive=IDLE_SECONDS,
+            timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+            lifespan="off",
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            server_header=False,
+            date_header=False,
+        )
+        await _Server(config, site, self.url).serve([self._socket])
+
+
+class _Server(uvicorn.Server):
+    """uvicorn's own wakes ten times a second, and ends by raising the signal again, which skips all clean-up."""
+
+    def __init__(self, config: uvicorn.Config, site: Site, url: str) -> None:
+        super().__init__(config)
+        self._site = site
+        self._url = url
+        self._stop = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        loop = asyncio.get_running_loop()
+        before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+        for number in before:
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(self._stop.set))
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+    async def main_loop(self) -> None:
+        standard_logger().info("serving", url=self._url)
+        ends = [asyncio.create_task(self._stop.wait()), asyncio.create_task(self._site.stopped.wait())]
+        try:
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            await self.shutdown()
+            raise
+        finally:
+            for end in ends:
+                end.cancel()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._site.memory.close()  # Event streams would otherwise keep their connections open.
+        await super().shutdown(sockets)
+
+
+class _Connection(H11Protocol):
+    """uvicorn's own limit and timeout start with a whole request, so they miss a connection that never sends one."""
+
+    _deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        if len(self.connections) > MAX_CONNECTIONS:
+            transport.write(b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 0\r\n\r\n")
+            transport.close()
+        else:
+            self._await_request()
+
+    def on_response_complete(self) -> None:
+        self._await_request()  # First: a pipelined request starts inside the call below.
+        super().on_response_complete()
+
+    def _await_request(self) -> None:
+        previous = self.cycle
+
+        def expire() -> None:
+            if self.cycle is previous and self in self.connections:
+                self.transport.close()
+
+        if self._deadline is not None:
+            self._deadline.cancel()
+        self._deadline = self.loop.call_later(IDLE_SECONDS, expire)

@@ -1,0 +1,78 @@
+"""All that the routes show of one scheduler."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+
+from apportion.actors.dispatcher import Dispatcher
+from apportion.actors.system import System
+from apportion.adapters.http import health
+from apportion.adapters.http.cached import Cached
+from apportion.adapters.http.configuration import EventSettings
+from apportion.adapters.http.history import Sample
+from apportion.adapters.http.memory import Memory
+from apportion.adapters.http.metrics import Collector, exposition
+from apportion.adapters.http.replies import Json
+from apportion.core.audit import DescribeBooks, Problem, audit
+from apportion.core.events import Event
+from apportion.core.views import DescribePartitions
+
+
+class Site:
+    """Either `follow` a dispatcher, or give `note` the events of a system and then `show` it."""
+
+    def __init__(self) -> None:
+        self._collector = Collector()
+        self.source = self._collector.source
+        self.extra: Mapping[str, str] = {}
+        self.settings = EventSettings()
+        self.memory = Memory(self.settings)
+        self.stopped = asyncio.Event()
+        self.metrics = Cached(lambda: asyncio.to_thread(exposition, self._collector))
+        self._audit = Cached(self._run_audit, rest=100)
+        self._missed: tuple[int, int] | None = None
+
+    def follow(self, dispatcher: Dispatcher) -> None:
+        """Call it before the first configuration is sent, or the events and totals start later."""
+        self.memory.close()
+        self.memory, self._missed = Memory(self.settings), None
+        dispatcher.listen(self.memory.note)
+        self._collector.follow(dispatcher)
+        dispatcher.when_stopped(self.memory.close)
+        dispatcher.when_stopped(self.stopped.set)
+
+    def note(self, event: Event) -> None:
+        self.memory.note(event)
+        self._collector.counters.note(event)
+
+    def show(self, system: System) -> None:
+        self.source.scheduler = system
+
+    def configure(self, extra: Mapping[str, str]) -> None:
+        """Takes YuniKorn's extra settings. `/config` shows them all, and the `event.` ones apply at once."""
+        self.extra = dict(extra)
+        self.settings = EventSettings.read(extra)
+        self.memory.configure(self.settings)
+
+    async def history(self) -> list[Sample]:
+        memory, missed = self.memory, self._missed
+        if missed is None:
+            events = memory.events
+            missed = memory.history.missed(await self.source.inspect(DescribePartitions()))
+            if events == memory.events:  # Otherwise the views and the counts may be of different moments.
+                self._missed = missed
+        return memory.samples(self.source.now(), missed)
+
+    async def health(self) -> Json:
+        now, counters = self.source.now(), self._collector.counters
+        problems, ratios = await self._audit.get()
+        errors, failed_nodes = counters.errors.recent(now), counters.failed_nodes.recent(now)
+        return health.report(problems, errors=errors, failed_nodes=failed_nodes, reservation_ratios=ratios)
+
+    async def _run_audit(self) -> tuple[list[Problem], list[float]]:
+        ratios = []
+        for partition in await self.source.inspect(DescribePartitions()):
+            reservations = [len(node.reservations) async for nodes in self.source.nodes(partition) for node in nodes]
+            ratios.append(sum(reservations) / len(reservations) if reservations else 0.0)
+        return await asyncio.to_thread(audit, await self.source.inspect(DescribeBooks())), ratios

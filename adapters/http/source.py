@@ -1,0 +1,101 @@
+"""The scheduler that is shown: one that runs, or one that a scenario has left with its clock stopped."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from itertools import chain
+from threading import Lock
+from typing import Final, TypeVar
+
+from msgspec import structs
+
+from apportion.actors.dispatcher import Dispatcher, NotRunning
+from apportion.actors.system import System
+from apportion.core.resources import total
+from apportion.core.views import (
+    ApplicationView,
+    DescribeApplications,
+    DescribeNodes,
+    NodeView,
+    PartitionView,
+    Query,
+    View,
+)
+
+CHUNK: Final = 100
+FIRST_ASKS: Final = 10
+MORE_ASKS: Final = 500
+SMALL_JOB: Final = 1000
+
+Item = TypeVar("Item")
+
+
+def chunked(items: Sequence[Item], size: int = CHUNK) -> Iterator[tuple[Item, ...]]:
+    return (tuple(items[start : start + size]) for start in range(0, len(items), size))
+
+
+async def aside(size: int, work: Callable[[], Item]) -> Item:
+    """Does work on that many frozen things: on the loop if they are few, and otherwise in a thread."""
+    return work() if size < SMALL_JOB else await asyncio.to_thread(work)
+
+
+class Source:
+    """Every method raises `NotRunning` while there is no scheduler to ask."""
+
+    def __init__(self) -> None:
+        self.scheduler: Dispatcher | System | None = None
+        self._system_lock = Lock()
+
+    @property
+    def ticking(self) -> bool:
+        return isinstance(self.scheduler, Dispatcher)
+
+    def now(self) -> int:
+        scheduler = self.require_running()
+        return scheduler.clock.now_ns() if isinstance(scheduler, Dispatcher) else scheduler.runtime.now
+
+    async def inspect(self, query: Query[View]) -> list[View]:
+        scheduler = self.require_running()
+        if isinstance(scheduler, Dispatcher):
+            return await scheduler.inspect(query)
+        await asyncio.sleep(0)
+        return self.inspect_now(query) or []
+
+    def inspect_now(self, query: Query[View]) -> list[View] | None:
+        """Blocks. `None` if this is the scheduler's own thread, and the scheduler is in the middle of a batch."""
+        scheduler = self.require_running()
+        if isinstance(scheduler, Dispatcher):
+            return scheduler.inspect_now(query)
+        with self._system_lock:
+            return scheduler.inspect(query)
+
+    async def nodes(self, partition: PartitionView) -> AsyncIterator[list[NodeView]]:
+        """In chunks, between which the scheduler works. So does `applications`."""
+        for names in chunked(partition.nodes):
+            yield await self.inspect(DescribeNodes(partition.name, names))
+
+    async def applications(self, partition: str, apps: Sequence[str]) -> AsyncIterator[list[ApplicationView]]:
+        for names in chunked(apps):
+            firsts = await self.inspect(DescribeApplications(partition, names, asks=(0, FIRST_ASKS)))
+            yield [await self._whole(first) if len(first.asks) == FIRST_ASKS else first for first in firsts]
+
+    async def _whole(self, first: ApplicationView) -> ApplicationView:
+        pages, start = [first], FIRST_ASKS
+        while sum(len(page.asks) for page in pages) == start:
+            query = DescribeApplications(first.partition, (first.app,), asks=(start, start + MORE_ASKS))
+            pages += await self.inspect(query)
+            start += MORE_ASKS
+        return structs.replace(
+            first,
+            asks=tuple(chain.from_iterable(page.asks for page in pages)),
+            allocated=total(page.allocated for page in pages),
+            placeholders=total(page.placeholders for page in pages),
+            pending=total(page.pending for page in pages),
+        )
+
+    def require_running(self) -> Dispatcher | System:
+        scheduler = self.scheduler
+        if scheduler is None or (isinstance(scheduler, Dispatcher) and not scheduler.running):
+            raise NotRunning("the scheduler is not running")
+        return scheduler

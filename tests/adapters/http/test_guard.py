@@ -1,0 +1,169 @@
+import asyncio
+import base64
+
+import httpx
+import pytest
+from starlette.responses import PlainTextResponse
+
+from apportion.adapters.http import guard
+from apportion.adapters.http.guard import Guard
+
+TOKEN = "s3cret"
+BEARER = {"authorization": f"Bearer {TOKEN}"}
+
+
+async def hello(scope, receive, send):
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.accept"})
+    else:
+        await PlainTextResponse("hello")(scope, receive, send)
+
+
+def scope_of(kind="http", path="/ws/v1/clusters", *, headers=None, server="127.0.0.1", client="127.0.0.1", **more):
+    """Addresses are only written into the scope: nothing here opens a socket."""
+    headers = {"host": "localhost:9080"} | (headers or {})
+    return {
+        "type": kind,
+        "method": "GET",
+        "path": path,
+        "headers": [(name.encode(), value.encode("latin-1")) for name, value in headers.items()],
+        "server": (server, 9080),
+        "client": (client, 50000),
+        **more,
+    }
+
+
+async def first_message(app, scope):
+    sent = []
+
+    async def send(message):
+        sent.append(message)
+
+    await app(scope, None, send)
+    return sent[0]
+
+
+async def status(token=None, **request):
+    return (await first_message(Guard(hello, token), scope_of(**request)))["status"]
+
+
+def basic(text):
+    return {"authorization": "Basic " + base64.b64encode(text.encode()).decode()}
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        (BEARER, 200),
+        ({"authorization": f"bearer {TOKEN}"}, 200),
+        (basic(f"anyone:{TOKEN}"), 200),
+        ({}, 401),
+        ({"authorization": TOKEN}, 401),
+        ({"authorization": "Bearer "}, 401),
+        ({"authorization": f"Bearer {TOKEN}x"}, 401),
+        ({"authorization": "Bearer é"}, 401),
+        ({"authorization": "Basic é!"}, 401),
+        (basic(TOKEN), 401),
+    ],
+)
+async def test_a_token_is_needed_once_one_is_set(headers, expected):
+    assert await status(TOKEN, headers=headers) == expected
+
+
+@pytest.mark.parametrize("token", ["", "two words", "é", "line\n"])
+def test_a_token_that_no_header_could_carry_is_refused(token):
+    with pytest.raises(ValueError, match="printable ASCII"):
+        Guard(hello, token)
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST:1", "127.0.0.1:9080", "127.8.0.1", "[::1]:9080"])
+async def test_loopback_names_need_no_token(host):
+    assert await status(headers={"host": host}) == 200
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"headers": {"host": "rebound.example:9080"}},
+        {"headers": {"host": "localhost.example"}},
+        {"headers": {"host": "127.0.0.1.example"}},
+        {"headers": {"host": "[broken"}},
+        {"headers": {"host": ""}},
+        {"server": "192.0.2.1"},
+        {"client": "192.0.2.1"},
+        {"client": "::ffff:192.0.2.1"},
+    ],
+)
+async def test_any_other_address_needs_a_token(request_):
+    assert await status(**request_) == 403
+    assert await status(TOKEN, **request_ | {"headers": request_.get("headers", {}) | BEARER}) == 200
+
+
+@pytest.mark.parametrize("token", [None, TOKEN])
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({"origin": "http://localhost:9080", "sec-fetch-site": "same-origin"}, 200),
+        ({"origin": "http://localhost:3000"}, 403),
+        ({"origin": "https://foreign.example"}, 403),
+        ({"origin": "null"}, 403),
+        ({"sec-fetch-site": "cross-site"}, 403),
+        ({"sec-fetch-site": "same-site"}, 403),
+        ({"sec-fetch-site": "cross-site", "sec-fetch-dest": "document"}, 403),
+    ],
+)
+async def test_foreign_pages_are_refused(token, headers, expected):
+    assert await status(token, headers=headers | BEARER) == expected
+
+
+async def test_a_link_to_the_dashboard_may_be_followed_but_not_framed():
+    link = {"sec-fetch-site": "cross-site", "sec-fetch-dest": "document"}
+    assert await status(path="/ops/", root_path="/ops", headers=link) == 200
+    assert await status(path="/", headers=link | {"sec-fetch-dest": "iframe"}) == 403
+
+
+async def test_websockets_pass_the_same_checks():
+    app = Guard(hello, TOKEN)
+    assert (await first_message(app, scope_of("websocket", headers=BEARER)))["type"] == "websocket.accept"
+    foreign = scope_of("websocket", headers=BEARER | {"origin": "https://foreign.example"})
+    assert (await first_message(app, foreign))["type"] == "websocket.close"
+    denied = await first_message(app, scope_of("websocket", extensions={"websocket.http.response": {}}))
+    assert (denied["type"], denied["status"]) == ("websocket.http.response.start", 401)
+
+
+async def test_replies_allow_no_other_origin():
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(Guard(hello, None)), base_url="http://test") as client:
+        response = await client.get("/")
+    assert response.text == "hello"
+    assert "access-control-allow-origin" not in response.headers
+    assert "default-src 'none'" in response.headers["content-security-policy"]
+
+
+async def test_requests_past_the_limit_are_refused_until_one_ends(monkeypatch):
+    monkeypatch.setitem(guard.MAX_AT_ONCE, "http", 1)
+    entered, finish = asyncio.Event(), asyncio.Event()
+
+    async def slow(scope, receive, send):
+        entered.set()
+        await finish.wait()
+        await hello(scope, receive, send)
+
+    app = Guard(slow, None)
+    first = asyncio.create_task(first_message(app, scope_of()))
+    await entered.wait()
+    assert (await first_message(app, scope_of()))["status"] == 503
+    finish.set()
+    assert (await first)["status"] == 200
+    assert (await first_message(app, scope_of()))["status"] == 200
+
+
+async def test_a_reader_that_takes_nothing_is_dropped(monkeypatch):
+    monkeypatch.setattr(guard, "STALL_SECONDS", 0)
+    offered = []
+
+    async def stalled(message):
+        offered.append(message["type"])
+        await asyncio.Event().wait()
+
+    await Guard(hello, None)(scope_of(), None, stalled)
+    assert offered == ["http.response.start"]
