@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint test-browser test-kubernetes bench torture
+
+demo: .venv/.has-base
+	@$(BIN)/python examples/demo.py
+
+test: .venv/.has-test
+	$(BIN)/pytest -q
+
+lint: .venv/.has-test .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs chromium on PATH.
+test-browser: .venv/.has-test
+	$(BIN)/pytest -q -m browser tests/browser
+
+# Needs micromamba on PATH, to install kube-apiserver and etcd.
+test-kubernetes: .venv/.has-test
+	tests/kubernetes/install.sh .tools/kubernetes
+	$(BIN)/pytest -q -m kubernetes tests/kubernetes
+
+bench: .venv/.has-bench
+	$(BIN)/python -m benchmarks.run
+
+STEPS ?= 10000000
+torture: .venv/.has-test
+	$(BIN)/python -m tests.torture --steps $(STEPS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.has-base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+.venv/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
