@@ -7,6 +7,7 @@ import sys
 
 import typer
 
+from apportion.adapters.cli.kubernetes import kubernetes
 from apportion.adapters.cli.replay import replay
 from apportion.adapters.cli.serve import serve
 from apportion.adapters.cli.simulate import simulate
@@ -23,6 +24,7 @@ app.command()(validate)
 app.command()(simulate)
 app.command()(replay)
 app.command()(serve)
+app.command()(kubernetes)
 
 
 @app.callback()

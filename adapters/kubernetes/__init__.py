@@ -1,1 +1,1 @@
-"""The resource manager for a Kubernetes cluster."""
+"""The resource manager behind `apportion kubernetes`. It needs the extra `kubernetes`, and has no public names."""

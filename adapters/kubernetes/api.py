@@ -1,0 +1,145 @@
+"""Raw requests to the API server. kubernetes-asyncio supplies the credentials and the connections, and nothing else."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any, Final
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client import Configuration
+from kubernetes_asyncio.client.rest import RESTClientObject
+from kubernetes_asyncio.config import load_incluster_config, load_kube_config
+
+JSON: Final = "application/json"
+MERGE_PATCH: Final = "application/strategic-merge-patch+json"
+IN_FLIGHT: Final = 32
+REQUEST_TIMEOUT: Final = aiohttp.ClientTimeout(total=70)  # The server's own limit is 60 s.
+CREDENTIALS_MIN_AGE: Final = 10
+
+
+class CannotStart(Exception):
+    """The credentials, the API server or the settings cannot be used. The message says which, and why."""
+
+
+class ApiError(Exception):
+    """`status` is 0 if there was no answer, in which case the request may still have taken effect."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        return self.status in (0, 401, 408, 429) or self.status >= 500
+
+
+class _Status(msgspec.Struct):
+    message: str
+
+
+def pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"
+
+
+class Api:
+    """At most `IN_FLIGHT` requests run at once, first come first served. Watches are not counted."""
+
+    def __init__(self, configuration: Configuration, kubeconfig: str | None) -> None:
+        self._configuration = configuration
+        self._kubeconfig = kubeconfig
+        self._loaded = monotonic()
+        self._client: Any = RESTClientObject(configuration)
+        self._slots = asyncio.Semaphore(IN_FLIGHT)
+        self._interval = self._allowance = self._next_turn = 0.0
+
+    @classmethod
+    @asynccontextmanager
+    async def connect(cls, kubeconfig: Path | None) -> AsyncIterator[Api]:
+        """Without a file: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account."""
+        files = str(kubeconfig or os.environ.get("KUBECONFIG", "")) or None
+        if files is None and (usual := Path("~/.kube/config").expanduser()).exists():
+            files = str(usual)
+        if files is not None and not any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+            raise CannotStart(f"{files}: no such file")
+        try:
+            api = cls(await _credentials(files), files)
+        except Exception as error:  # The loader lets through whatever a malformed file or a plugin provokes.
+            source = files or "no kubeconfig was found, and the in-cluster credentials"
+            raise CannotStart(f"{source} cannot be used: {' '.join(str(error).split()) or repr(error)}") from None
+        try:
+            yield api
+        finally:
+            await api._client.close()
+
+    def limit_rate(self, per_second: float, burst: int) -> None:
+        self._interval = 1 / per_second
+        self._allowance = burst / per_second
+
+    async def request(
+        self, method: str, path: str, body: object = None, query: Mapping[str, str] | None = None
+    ) -> bytes:
+        async with self._slots:
+            now = monotonic()
+            self._next_turn = max(self._next_turn, now - self._allowance) + self._interval
+            if self._next_turn > now:
+                await asyncio.sleep(self._next_turn - now)
+            async with self._open(method, path, body, query, REQUEST_TIMEOUT) as response:
+                return await response.read()
+
+    async def lines(self, path: str, query: Mapping[str, str], seconds: int) -> AsyncGenerator[list[bytes], None]:
+        """The whole lines of a streamed answer, as many at a time as have arrived."""
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=30)
+        async with self._open("GET", path, None, query, timeout) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                yield lines
+
+    @asynccontextmanager
+    async def _open(
+        self, method: str, path: str, body: object, query: Mapping[str, str] | None, timeout: aiohttp.ClientTimeout
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        configuration: Any = self._configuration
+        headers = {"Content-Type": MERGE_PATCH if method == "PATCH" else JSON, "User-Agent": "apportion"}
+        try:
+            if token := await configuration.get_api_key_with_prefix("BearerToken"):
+                headers["Authorization"] = token.strip()
+            url = configuration.host + path
+            response = await self._client.request(
+                method, url, query, headers, body, _preload_content=False, _request_timeout=timeout
+            )
+            async with response:
+                if response.status >= 300:  # A raw call raises nothing itself.
+                    raise await self._error(response)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"no answer from {configuration.host}: {str(error) or type(error).__name__}") from None
+
+    async def _error(self, response: aiohttp.ClientResponse) -> ApiError:
+        if response.status == 401 and monotonic() > self._loaded + CREDENTIALS_MIN_AGE:
+            self._loaded = monotonic()  # The loader never renews a kubeconfig's token by itself.
+            with suppress(Exception):
+                self._configuration = await _credentials(self._kubeconfig)
+        try:
+            message = msgspec.json.decode(await response.read(), type=_Status).message
+        except msgspec.DecodeError:
+            message = f"HTTP {response.status} {response.reason}"
+        return ApiError(response.status, message)
+
+
+async def _credentials(kubeconfig: str | None) -> Configuration:
+    configuration = Configuration()
+    configuration.host = ""  # The default is a local address that nobody asked for.
+    if kubeconfig is None:
+        load_incluster_config(configuration)
+    else:
+        await load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)
+    if not configuration.host:
+        raise ValueError("it names no server")
+    return configuration
