@@ -71,7 +71,7 @@ class LeaseApplication(Application):
             members = members[message.member : message.member + 1] if message.member >= 0 else []
         for ask in members:
             if (work := self._work.get(ask.key)) is not None:
-                self._end(work, work.leaving or STOPPED, report=False)
+                self._end(work, work.leaving or STOPPED, report=False, reason=message.reason)
 
     @handles(mail.DenyLease)
     def _deny(self, message: mail.DenyLease) -> None:

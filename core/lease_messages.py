@@ -48,10 +48,12 @@ class ReleaseLease(Request, frozen=True):
 
     key: str
     member: int | None = None
+    reason: AnyReason | None = None
+    """For the event, where it is not the holder who releases."""
 
 
 class HoldGrants(Request, frozen=True):
-    """Nothing new is granted for this long, while holders report what they have."""
+    """Nothing new is granted for this long, while holders report what they have. It replaces an earlier hold."""
 
     seconds: float
 

@@ -68,6 +68,8 @@ class Scheduler(Lessor):
         self._local = None if capacity is None else self._node("local", capacity, None)
         self._session: Session | None = None
         self._observers: list[Callable[[Dispatcher], None]] = []
+        self._on_start: list[Callable[[Session], None]] = []
+        """For other adapters: called once a run is configured, and before it has a node."""
 
     def _read(self, source: str | PathLike[str] | Config | None) -> Config:
         config = lease_default() if source is None else source if isinstance(source, Config) else load_config(source)
@@ -92,6 +94,8 @@ class Scheduler(Lessor):
         for observer in self._observers:
             observer(session.dispatcher)
         session.send(Configure(self._config), LimitWaiting(self._max_waiting, partition=self._partition))
+        for started in self._on_start:
+            started(session)
         if self._local is not None:
             session.add_node(self._local)
         return self

@@ -15,8 +15,9 @@ from apportion.adapters.leases.errors import InvalidRequest, SchedulerClosed
 from apportion.adapters.leases.events import EventBuffer, EventStream
 from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.core import reasons
-from apportion.core.lease_messages import LeaseGranted, ReleaseLease
+from apportion.core.lease_messages import HoldGrants, LeaseGranted, ReleaseLease
 from apportion.core.messages import AddNode, Foreign, Release, Request
+from apportion.core.validation import MAX_SECONDS
 
 
 class Session(Tickets):
@@ -32,6 +33,9 @@ class Session(Tickets):
         self._any_removed = False
         self._stranded: dict[str, list[int]] = {}
         """By key, the members that still hold part of a node which was removed and has been added again."""
+        self._reported: dict[str, list[Ticket]] = {}
+        """By node, the holders from before a restart whose node has not been added yet."""
+        self._holds = 0
         self._buffers: WeakSet[EventBuffer] = WeakSet()
 
     def send(self, *requests: Request) -> None:
@@ -57,6 +61,18 @@ class Session(Tickets):
         elif self.dispatcher.running:
             with suppress(NotRunning):
                 self.dispatcher.send(message)
+
+    def hold_grants(self, change: int) -> None:
+        """1 begins a hold, and -1 ends one. The end is a message, so it cannot overtake a report as a timer could."""
+        self._holds += change
+        self.send(HoldGrants(MAX_SECONDS if self._holds else 0, partition=self.partition))
+
+    def report(self, ticket: Ticket) -> None:
+        """Books what is held on one node: now, or in the batch that adds the node."""
+        if (node := ticket.request.held[0].node) in self.nodes:
+            return self.submit(ticket)
+        self.open[ticket.request.key] = ticket
+        return self._reported.setdefault(node, []).append(ticket)
 
     def events(self) -> EventStream:
         buffer = EventBuffer()
@@ -84,7 +100,11 @@ class Session(Tickets):
         stranded = list(self._holders_on(message.node)) if self._any_removed else []
         for ticket, member, _ in stranded:
             self._stranded.setdefault(ticket.request.key, []).append(member)
-        self.send(message, *(foreign for _, _, foreign in stranded))
+        reported = [ticket for ticket in self._reported.pop(message.node, ()) if ticket.held]
+        self.send(message, *(foreign for _, _, foreign in stranded), *(ticket.request for ticket in reported))
+        for ticket in reported:
+            if not ticket.held:  # Another thread has released it meanwhile.
+                self.send(ReleaseLease(ticket.request.key, partition=self.partition))
         for ticket, member, foreign in stranded:
             if member not in ticket.held:  # Another thread has released it meanwhile.
                 self.send(Release("", foreign.key, partition=self.partition))
