@@ -1,0 +1,182 @@
+"""What the server knows of one client: its requests, under keys of their own, and the replies that it is owed."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Final
+
+from apportion.adapters.leases import errors
+from apportion.adapters.leases.session import Session
+from apportion.adapters.leases.tickets import Ticket
+from apportion.adapters.remote import protocol as wire
+from apportion.adapters.remote.terms import read_terms
+from apportion.core.lease_messages import LeaseGranted, ReleaseLease, RequestLease, Verdict
+from apportion.core.reasons import AnyReason, Disconnected, NodeRemoved, TooManyWaiting
+
+_VERDICTS: Final[dict[type[errors.LeaseError], Verdict]] = {
+    errors.InvalidRequest: "invalid",
+    errors.Forbidden: "forbidden",
+    errors.Impossible: "impossible",
+    errors.Overloaded: "overloaded",
+    errors.LeaseTimeout: "timeout",
+}
+
+
+class Outbox:
+    """The replies that have not been written to one connection."""
+
+    def __init__(self) -> None:
+        self.messages: list[wire.FromServer] = []
+        self.filled = asyncio.Event()
+
+
+class Entry(Ticket):
+    """A client's request, or with `part` one member that it has reported. Its answers go to the client."""
+
+    __slots__ = ("account", "key", "part")
+
+    def __init__(self, account: Account, key: str, part: int | None, request: RequestLease) -> None:
+        super().__init__(account.session, request)
+        self.account = account
+        self.key = key
+        self.part = part
+
+    def settle(self, answer: LeaseGranted | errors.LeaseError) -> None:
+        if isinstance(answer, LeaseGranted):
+            self.answer = answer
+            if self.part is None:
+                self.account.post(wire.Granted(self.key, answer.queue, answer.placements))
+        else:
+            self.account.forget(self)
+            self.account.fail(self.key, self.part, answer)
+
+    def revoke(self, reason: AnyReason) -> None:
+        if self.revocation is None:
+            super().revoke(reason)
+            self.account.post(wire.Revoked(self.key, reason))
+
+
+class Account:
+    """It outlives a connection, so that the client can resume. All of it runs on the scheduler's loop.
+
+    A reported gang is booked member by member: its nodes may come back one at a time, and some members may have left.
+    """
+
+    def __init__(self, session: Session, prefix: str) -> None:
+        self.session = session
+        self.outbox: Outbox | None = None
+        self.size = 0
+        self._prefix = prefix
+        self._serial = 0
+        self._entries: dict[str, dict[int | None, Entry]] = {}
+        self._unconfirmed: dict[str, set[int]] = {}
+        """The members that the client has not yet repeated on this connection."""
+
+    def post(self, message: wire.FromServer) -> None:
+        if (outbox := self.outbox) is not None:
+            outbox.messages.append(message)
+            outbox.filled.set()
+
+    def fail(self, key: str, part: int | None, error: errors.LeaseError) -> None:
+        if part is None:
+            self.post(wire.Denied(key, _VERDICTS.get(type(error)), error.reason, error._holders))
+        else:
+            self.post(wire.Lost(key, error.reason))
+
+    def attach(self, outbox: Outbox) -> None:
+        self.outbox = outbox
+        self._unconfirmed = {
+            key: set(parts[None].held) if None in parts else {part for part in parts if part is not None}
+            for key, parts in self._entries.items()
+        }
+
+    def ask(self, message: wire.Ask) -> None:
+        if (parts := self._entries.get(message.key)) is None:
+            if entry := self._enter(message, None):
+                self.session.submit(entry)
+        elif None in parts and self._unconfirmed.pop(message.key, None):
+            entry = parts[None]
+            if isinstance(grant := entry.answer, LeaseGranted):
+                entry.settle(grant)
+            self._repeat_revocation(entry)
+        else:
+            raise wire.Violation("a key is used twice")
+
+    def report(self, message: wire.Report, *, recovering: bool) -> None:
+        parts = self._entries.get(message.key, {})
+        if (entry := parts.get(None) or parts.get(message.member)) is not None:
+            if message.member not in self._unconfirmed.get(message.key, ()):
+                self.post(wire.Lost(message.key, Disconnected("the server has released it")))
+            else:
+                self._unconfirmed[message.key].remove(message.member)
+                self._repeat_revocation(entry)
+        elif not recovering:
+            self.post(wire.Lost(message.key, Disconnected("the server has given up on this client")))
+        elif entry := self._enter(message, message.member):
+            self.session.report(entry)
+
+    def synced(self) -> None:
+        unconfirmed, self._unconfirmed = self._unconfirmed, {}
+        for key, members in unconfirmed.items():
+            for member in members:
+                self.release(key, member)
+
+    def release(self, key: str, member: int | None) -> None:
+        parts = self._entries.get(key, {})
+        if member is None or None in parts:
+            entries = list(parts.values())
+        else:
+            entries, member = [parts[member]] if member in parts else [], None
+        for entry in entries:
+            # A gang that still waits can only be withdrawn as a whole.
+            self.session.release(entry, None if entry.answer is None else member)
+            if not entry.held:
+                self.forget(entry)
+
+    def forget(self, entry: Entry) -> None:
+        parts = self._entries.get(entry.key, {})
+        if parts.get(entry.part) is entry:
+            del parts[entry.part]
+            self.size -= len(entry.request.members)
+            if not parts:
+                del self._entries[entry.key]
+
+    def revoke_homeless(self) -> None:
+        """Reports whose node has not come back. If it is added later, what they have not released stays theirs."""
+        for entry in self._all():
+            if entry.part is not None and (node := entry.request.held[0].node) not in self.session.nodes:
+                entry.revoke(NodeRemoved(node))
+
+    def close(self, reason: AnyReason) -> None:
+        """Waiters go first, so that none of them is granted what a holder frees."""
+        self.outbox = None
+        for entry in sorted(self._all(), key=lambda entry: entry.answer is not None):
+            entry.held.clear()
+            if self.session.open.pop(key := entry.request.key, None) is not None:
+                message = ReleaseLease(key, reason=reason, partition=self.session.partition)
+                self.session.send_release(entry, message, finalising=True)  # Queued: there may be thousands.
+        self._entries.clear()
+
+    def _all(self) -> list[Entry]:
+        return [entry for parts in self._entries.values() for entry in parts.values()]
+
+    def _repeat_revocation(self, entry: Entry) -> None:
+        if entry.revocation is not None:
+            self.post(wire.Revoked(entry.key, entry.revocation.reason))
+
+    def _enter(self, message: wire.Ask | wire.Report, part: int | None) -> Entry | None:
+        self._serial += 1
+        key, partition = f"{self._prefix}-{self._serial}", self.session.partition
+        try:
+            if isinstance(message, wire.Ask):
+                request = read_terms(message.terms, key, partition, timeout=message.timeout)
+            else:
+                request = read_terms(message.terms, key, partition, held=message.placement)
+            if self.size + len(request.members) > wire.MAX_OPEN:
+                raise errors.Overloaded(TooManyWaiting(wire.OPEN_SETTING, wire.MAX_OPEN))
+        except errors.Rejected as error:
+            self.fail(message.key, part, error)
+            return None
+        self.size += len(request.members)
+        entry = self._entries.setdefault(message.key, {})[part] = Entry(self, message.key, part, request)
+        return entry

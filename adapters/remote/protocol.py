@@ -1,0 +1,157 @@
+"""What a client and the server say to each other over a WebSocket, as JSON in binary frames.
+
+The client opens with `Hello`, and the server answers `Welcome`. Every later frame is a list of messages, which are
+handled in order. On each connection the client first repeats its whole state, as `Report`s and `Ask`s up to `Synced`,
+so nothing that was lost with the connection before has to be sent again.
+"""
+
+from __future__ import annotations
+
+from typing import Annotated, Final, TypeAlias
+
+from msgspec import Meta, Raw, Struct
+
+from apportion.adapters.leases.snapshot import Snapshot
+from apportion.core.lease_messages import Holder, Placement, Verdict
+from apportion.core.reasons import AnyReason
+
+VERSION: Final = 1
+PATH: Final = "/ws/v1/leases"
+
+MAX_FRAME_BYTES: Final = 1 << 20
+"""From a client. One message takes at most half of it."""
+MAX_BATCH: Final = 256
+"""Messages in one frame from a client."""
+MAX_OPEN: Final = 20_000
+"""Leases of one client, held or waiting. Each member of a gang counts."""
+OPEN_SETTING: Final = "the server for one client"
+
+Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=128)]
+Index: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 53)]
+
+
+class Versioned(Struct):
+    """The part of `Hello` that no version may change."""
+
+    version: int
+
+
+class Hello(Versioned):
+    """`client` is a secret that lets the client resume. Of its connections, the highest `attempt` is the live one."""
+
+    client: Name
+    attempt: Index
+    process: Name
+
+
+class Welcome(Struct):
+    """`peer` is the address that the server sees the client at."""
+
+    ttl: Annotated[float, Meta(gt=0)]
+    peer: tuple[str, int] | None
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+# From the client
+
+
+class Ask(Message):
+    """`terms` is a `Terms`. It is read apart, so that a bad one fails only its own request."""
+
+    key: Name
+    terms: Raw
+    timeout: float | None
+
+
+class Report(Message):
+    """One member that was granted before this connection. `terms` has only that member."""
+
+    key: Name
+    member: Index
+    terms: Raw
+    placement: Placement
+
+
+class Synced(Message):
+    """Whatever has not been repeated is released. `direct` says that no proxy lies between the two."""
+
+    direct: bool
+
+
+class Release(Message):
+    key: Name
+    member: Index | None
+
+
+class Ping(Message):
+    """`sent` is by the client's clock."""
+
+    sent: float
+
+
+class Describe(Message):
+    number: Index
+
+
+class Goodbye(Message):
+    """The client has revoked all that it holds."""
+
+
+FromClient: TypeAlias = Ask | Report | Synced | Release | Ping | Describe | Goodbye
+
+
+# From the server
+
+
+class Granted(Message):
+    key: str
+    queue: str
+    placements: tuple[Placement, ...]
+
+
+class Denied(Message):
+    """With no verdict, the scheduler has stopped."""
+
+    key: str
+    verdict: Verdict | None
+    reason: AnyReason
+    holders: tuple[Holder, ...] = ()
+
+
+class Revoked(Message):
+    key: str
+    reason: AnyReason
+
+
+class Lost(Message):
+    """A report is refused: the resources may be someone else's by now."""
+
+    key: str
+    reason: AnyReason
+
+
+class Pong(Message):
+    """The client's leases are safe for one time to live from `sent`, but for those that were `Lost` before this."""
+
+    sent: float
+
+
+class Described(Message):
+    """It answers every `Describe` up to this number."""
+
+    number: int
+    snapshot: Snapshot
+
+
+FromServer: TypeAlias = Granted | Denied | Revoked | Lost | Pong | Described
+
+
+class Violation(Exception):
+    """The other end has broken the protocol. `code` closes the WebSocket."""
+
+    def __init__(self, problem: str, code: int = 1008) -> None:
+        super().__init__(problem)
+        self.code = code

@@ -1,0 +1,111 @@
+"""The clients of one run of a scheduler, and the two times that keep their leases safe: the hold and the expiry."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from secrets import token_hex
+from typing import Final
+
+from apportion.adapters.leases.session import Session
+from apportion.adapters.remote import protocol as wire
+from apportion.adapters.remote.account import Account, Outbox
+from apportion.core.reasons import Disconnected
+
+MAX_CLIENTS: Final = 1024
+"""Connected, or within their time to live."""
+
+
+class Countdown:
+    """Calls back `seconds` after `since`, which may move on. Time is real, whatever the scheduler's clock."""
+
+    def __init__(self, seconds: float, callback: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._seconds = seconds
+        self._callback = callback
+        self.restart()
+        self._arm()
+
+    def restart(self) -> None:
+        self.since = self._loop.time()
+
+    def cancel(self) -> None:
+        self._timer.cancel()
+
+    def _arm(self) -> None:
+        self._due = self.since + self._seconds
+        self._timer = self._loop.call_at(self._due, self._ring)
+
+    def _ring(self) -> None:
+        now = self._loop.time()
+        if now - self._due > self._seconds / 4:  # The server has stalled, and has not read what was sent meanwhile.
+            self.since = max(self.since, now - self._seconds / 2)
+        if self.since + self._seconds > now:
+            self._arm()
+        else:
+            self._callback()
+
+
+class Client:
+    def __init__(self, hello: wire.Hello, account: Account, silence: Countdown) -> None:
+        self.id = hello.client
+        self.process = hello.process
+        self.attempt = -1
+        self.account = account
+        self.silence = silence
+        self.hang_up: Callable[[str], object] = lambda cause: None
+
+
+class Registry:
+    """Make it on the scheduler's loop."""
+
+    def __init__(self, session: Session, ttl: float) -> None:
+        self.session = session
+        self.ttl = ttl
+        self.recovering = True
+        self._clients: dict[str, Client] = {}
+        self._hold = Countdown(ttl, self._recovered)
+        session.dispatcher.when_stopped(self._stopped)
+        session.hold_grants(1)
+
+    def attach(self, hello: wire.Hello, outbox: Outbox, hang_up: Callable[[str], object]) -> Client:
+        if not self.session.dispatcher.running:
+            raise wire.Violation("the scheduler is not running", 1013)
+        if (client := self._clients.get(hello.client)) is None:
+            if len(self._clients) >= MAX_CLIENTS:
+                raise wire.Violation(f"the limit of {MAX_CLIENTS} clients is reached", 1013)
+            silence = Countdown(self.ttl, lambda: self.drop(self._clients[hello.client], f"silent for {self.ttl:g} s"))
+            account = Account(self.session, f"remote-{token_hex(6)}")
+            client = self._clients[hello.client] = Client(hello, account, silence)
+        elif hello.attempt <= client.attempt:
+            raise wire.Violation("the client has connected again since")
+        client.hang_up("the client has connected again")
+        client.attempt, client.hang_up = hello.attempt, hang_up
+        client.silence.restart()
+        client.account.attach(outbox)
+        return client
+
+    def drop(self, client: Client, cause: str, *, expected: bool = False) -> None:
+        """Frees all that it has, and ends its connection."""
+        del self._clients[client.id]
+        client.silence.cancel()
+        if client.account.size or not expected:
+            log = self.session.dispatcher.log
+            (log.warning if client.account.size else log.info)(
+                "client lost", client=client.process, cause=cause, leases=client.account.size
+            )
+        client.account.close(Disconnected(cause))
+        client.hang_up(cause)
+
+    def _recovered(self) -> None:
+        self.recovering = False
+        for client in self._clients.values():
+            client.account.revoke_homeless()
+        self.session.hold_grants(-1)
+
+    def _stopped(self) -> None:
+        self._hold.cancel()
+        for client in self._clients.values():
+            client.silence.cancel()
+            client.hang_up("the scheduler has stopped")
+        self._clients.clear()

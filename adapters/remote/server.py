@@ -1,0 +1,259 @@
+"""The WebSocket endpoint that serves leases to other processes."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Coroutine
+from contextlib import suppress
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+
+from msgspec import DecodeError, json
+
+from apportion.actors.dispatcher import NotRunning
+from apportion.adapters.leases.errors import SchedulerClosed
+from apportion.adapters.leases.session import Session
+from apportion.adapters.leases.snapshot import snapshot_of
+from apportion.adapters.remote import protocol as wire
+from apportion.adapters.remote.account import Outbox
+from apportion.adapters.remote.registry import Client, Registry
+from apportion.core.views import DescribeSnapshot
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+    from apportion.adapters.leases.scheduler import Scheduler
+
+MAX_UNREAD: Final = 4 * wire.MAX_OPEN
+"""Replies that a client has not taken. Each open request accounts for at most two."""
+CLOSE_SECONDS: Final = 1.0
+FRESH_SECONDS: Final = 5.0
+"""After a longer silence a close may be the ASGI server's own ping timing out, which it reports in the same way."""
+NO_CLOSE_FRAME: Final = (1005, 1006)
+
+_VERSIONED: Final = json.Decoder(wire.Versioned)
+_HELLO: Final = json.Decoder(wire.Hello)
+_FRAME: Final = json.Decoder(list[wire.FromClient])
+
+T = TypeVar("T")
+
+
+def lease_endpoint(scheduler: Scheduler, *, ttl: float) -> ASGIApp:
+    """An ASGI application for one WebSocket route. It checks no credentials.
+
+    From now on, the scheduler grants nothing for `ttl` seconds after each start, even in its own process.
+    """
+    if isinstance(ttl, bool) or not isinstance(ttl, int | float) or not 0 < ttl < math.inf:
+        raise ValueError(f"the time to live must be a number of seconds above 0, not {ttl!r}")
+    return _Endpoint(scheduler, ttl)
+
+
+class _Endpoint:
+    def __init__(self, scheduler: Scheduler, ttl: float) -> None:
+        self._ttl = ttl
+        self._run: tuple[Registry, asyncio.AbstractEventLoop] | None = None
+        if (session := scheduler._session) is not None:
+            if get_ident() != session.thread:
+                raise RuntimeError("serve leases before the scheduler starts, or from its own thread")
+            self._start(session)
+        scheduler._on_start.append(self._start)
+
+    def _start(self, session: Session) -> None:
+        self._run = Registry(session, self._ttl), asyncio.get_running_loop()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await receive()
+        await send({"type": "websocket.accept"})
+        if self._run is None or not self._run[0].session.dispatcher.running:
+            return await send({"type": "websocket.close", "code": 1013, "reason": "the scheduler is not running"})
+        registry, home = self._run
+        if (here := asyncio.get_running_loop()) is home:
+            return await _Connection(registry, scope, receive, send).serve()
+
+        async def call(function: Any, *arguments: Message) -> Any:
+            return await function(*arguments)
+
+        connection = _Connection(
+            registry, scope, lambda: _on(here, call(receive)), lambda message: _on(here, call(send, message))
+        )
+        return await _on(home, connection.serve())
+
+
+async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+class _Disconnected(Exception):
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+def _decode(decoder: json.Decoder[T], frame: bytes) -> T:
+    try:
+        return decoder.decode(frame)
+    except (DecodeError, UnicodeError, RecursionError) as error:
+        raise wire.Violation(f"a message is malformed: {error}", 1007) from None
+
+
+class _Connection:
+    """One WebSocket, served on the scheduler's loop."""
+
+    def __init__(self, registry: Registry, scope: Scope, receive: Receive, send: Send) -> None:
+        self._registry = registry
+        self._peer = scope.get("client")
+        self._receive = receive
+        self._send = send
+        self._loop = asyncio.get_running_loop()
+        self._outbox = Outbox()
+        self._direct = False
+        self._ended: asyncio.Future[tuple[int, str] | None] = self._loop.create_future()
+        self._describing = False
+        self._described = asyncio.Event()
+        self._wanted = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def serve(self) -> None:
+        self._spawn(self._read())
+        try:
+            close = await self._ended
+        finally:
+            for task in self._tasks:
+                task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        if close is not None:
+            reason = close[1].encode("ascii", "replace")[:123].decode()
+            with suppress(OSError, RuntimeError):  # It has gone already, or takes no more bytes.
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    if self._outbox.messages:
+                        await self._flush()
+                    await self._send({"type": "websocket.close", "code": close[0], "reason": reason})
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        log = self._registry.session.dispatcher.log
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, wire.Violation):
+            log.warning("client refused", address=self._peer, problem=str(error)[:200])
+            self._end((error.code, str(error)))
+        elif isinstance(error, _Disconnected):
+            self._end(None)
+        elif isinstance(error, SchedulerClosed | NotRunning):
+            self._hang_up("the scheduler has stopped")
+        elif error is not None:
+            log.error("a client's connection has failed", address=self._peer, exc_info=error)
+            self._end((1011, "internal error"))
+
+    def _end(self, close: tuple[int, str] | None) -> None:
+        if not self._ended.done():
+            self._ended.set_result(close)
+
+    def _hang_up(self, cause: str) -> None:
+        self._end((1001, cause))
+
+    async def _frame(self) -> bytes:
+        event = await self._receive()
+        if event["type"] != "websocket.receive":
+            raise _Disconnected(event.get("code", 1005))
+        frame: bytes | None = event.get("bytes")
+        if frame is None:
+            raise wire.Violation("frames must be binary", 1003)
+        if len(frame) > wire.MAX_FRAME_BYTES:
+            raise wire.Violation(f"a frame has more than {wire.MAX_FRAME_BYTES} bytes", 1009)
+        return frame
+
+    async def _greet(self) -> Client:
+        try:
+            async with asyncio.timeout(self._registry.ttl):
+                frame = await self._frame()
+        except TimeoutError:
+            raise wire.Violation("the client has not said hello") from None
+        if (version := _decode(_VERSIONED, frame).version) != wire.VERSION:
+            raise wire.Violation(f"the server speaks version {wire.VERSION} of the protocol, not {version}", 1002)
+        return self._registry.attach(_decode(_HELLO, frame), self._outbox, self._hang_up)
+
+    async def _read(self) -> None:
+        client = await self._greet()
+        self._spawn(self._write())
+        account, unsettled = client.account, 0
+        try:
+            while True:
+                frame = await self._frame()
+                if self._ended.done():  # The client has been dropped, or has a newer connection.
+                    return
+                client.silence.restart()
+                messages = _decode(_FRAME, frame)
+                if len(messages) > wire.MAX_BATCH:
+                    raise wire.Violation(f"a frame has more than {wire.MAX_BATCH} messages", 1009)
+                if len(self._outbox.messages) > MAX_UNREAD:
+                    raise wire.Violation("the client does not read its replies")
+                for message in messages:
+                    if isinstance(message, wire.Goodbye):
+                        return self._registry.drop(client, "the client left", expected=True)
+                    self._handle(client, message)
+                unsettled += len(messages) + len(frame) // 1024 + 1
+                if unsettled >= wire.MAX_BATCH:  # Reads no faster than the scheduler works, and lets others in.
+                    unsettled = 0
+                    await account.session.settled()
+        except _Disconnected as end:
+            # Only on a direct connection does a close show that the client is dead. A proxy closes on a live one too.
+            fresh = self._loop.time() - client.silence.since < FRESH_SECONDS
+            if self._direct and fresh and end.code in NO_CLOSE_FRAME and not self._ended.done():
+                self._end(None)
+                self._registry.drop(client, "its connection closed")
+            raise
+        finally:
+            if account.outbox is self._outbox:
+                account.outbox = None
+
+    def _handle(self, client: Client, message: wire.FromClient) -> None:
+        account = client.account
+        if isinstance(message, wire.Ask):
+            account.ask(message)
+        elif isinstance(message, wire.Release):
+            account.release(message.key, message.member)
+        elif isinstance(message, wire.Ping):
+            account.post(wire.Pong(message.sent))
+        elif isinstance(message, wire.Report):
+            account.report(message, recovering=self._registry.recovering)
+        elif isinstance(message, wire.Synced):
+            self._direct = message.direct
+            account.synced()
+        elif isinstance(message, wire.Describe):
+            self._wanted = message.number
+            if not self._describing:
+                self._describing = True
+                self._spawn(self._describe())
+
+    async def _describe(self) -> None:
+        """One snapshot at a time is made or unwritten, however many are asked for."""
+        session, number = self._registry.session, None
+        while number != self._wanted:
+            number = self._wanted
+            snapshot = snapshot_of(await session.dispatcher.inspect(DescribeSnapshot(session.partition)))
+            self._outbox.messages.append(wire.Described(number, snapshot))
+            self._outbox.filled.set()
+            self._described.clear()
+            await self._described.wait()
+        self._describing = False
+
+    async def _write(self) -> None:
+        welcome = wire.Welcome(self._registry.ttl, self._peer and (self._peer[0], self._peer[1]))
+        with suppress(OSError, RuntimeError):  # The connection has closed, and the reader is about to learn how.
+            await self._send({"type": "websocket.send", "bytes": json.encode(welcome)})
+            while True:
+                await self._outbox.filled.wait()
+                await self._flush()
+                self._described.set()
+
+    async def _flush(self) -> None:
+        outbox = self._outbox
+        messages, outbox.messages = outbox.messages, []
+        outbox.filled.clear()
+        await self._send({"type": "websocket.send", "bytes": json.encode(messages)})

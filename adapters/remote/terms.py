@@ -1,0 +1,90 @@
+"""What a request asks for, as it is sent. The server reads it with the checks of a call in its own process."""
+
+from __future__ import annotations
+
+from typing import Annotated, Final
+
+from msgspec import DecodeError, Meta, Raw, Struct, json
+
+from apportion.adapters.leases import arguments as check
+from apportion.adapters.leases.errors import InvalidRequest, invalid
+from apportion.core.lease_messages import Placement, RequestLease
+from apportion.core.quantities import MAX_TYPE_NAME, MAX_TYPES
+from apportion.core.resources import Resources, scale_of
+from apportion.core.validation import MAX_GANG, lease_problem
+
+Amounts = Annotated[dict[Annotated[str, Meta(min_length=1, max_length=MAX_TYPE_NAME)], int], Meta(max_length=MAX_TYPES)]
+
+
+class Terms(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """Amounts are in thousandths of a base unit."""
+
+    members: Annotated[tuple[Amounts, ...], Meta(min_length=1, max_length=MAX_GANG)]
+    name: str
+    queue: str = ""
+    user: str = "anonymous"
+    groups: tuple[str, ...] = ()
+    priority: int = 0
+    labels: dict[str, tuple[str, ...]] = {}
+    node: str = ""
+    preemptible: bool = True
+    duration: float | None = None
+    await_capacity: bool = False
+
+
+_DECODER: Final = json.Decoder(Terms)
+
+
+def write_terms(request: RequestLease, members: tuple[Resources, ...]) -> Raw:
+    terms = Terms(
+        members,
+        request.name or request.key,
+        request.queue,
+        request.user,
+        request.groups,
+        request.priority,
+        {name: tuple(values) for name, values in request.labels},
+        request.node,
+        request.preemptible,
+        request.duration,
+        request.await_capacity,
+    )
+    try:
+        return Raw(json.encode(terms))
+    except UnicodeError:
+        raise invalid("a resource type is not valid Unicode") from None
+
+
+def read_terms(
+    raw: Raw, key: str, partition: str, *, timeout: float | None = None, held: Placement | None = None
+) -> RequestLease:
+    """Raises `InvalidRequest`."""
+    try:
+        terms = _DECODER.decode(raw)
+    except (DecodeError, UnicodeError, RecursionError) as error:
+        raise invalid(f"the request is malformed: {str(error)[:200]}") from None
+    request = RequestLease(
+        key=key,
+        members=tuple(map(Resources, terms.members)),
+        name=check.text("name", terms.name),
+        queue=terms.queue and check.text("queue", terms.queue, check.MAX_QUEUE_NAME),
+        user=check.text("user", terms.user),
+        groups=terms.groups and check.texts("groups", terms.groups),
+        priority=terms.priority,
+        timeout=timeout,
+        labels=check.selector_of(terms.labels) if terms.labels else (),
+        node=terms.node and check.text("node", terms.node),
+        preemptible=terms.preemptible,
+        duration=terms.duration,
+        await_capacity=terms.await_capacity,
+        held=() if held is None else (Placement(check.text("node", held.node), held.units),),
+        partition=partition,
+    )
+    # The scheduler checks a request itself, but it may not see a report until the node is added.
+    if held is not None:
+        if problem := lease_problem(request):
+            raise InvalidRequest(problem)
+        for kind in held.units:
+            if (amount := request.members[0][kind]) > scale_of(kind) and amount % scale_of(kind):
+                raise invalid("a lease has whole units, or a share of one")
+    return request
