@@ -9,7 +9,7 @@ from typing import Final, Generic, TypeVar
 import aiologic
 
 CHEAP_SECONDS: Final = 0.05
-LONGEST_REST_SECONDS: Final = 30.0
+LONGEST_REST_SECONDS: Final = 300.0
 
 Value = TypeVar("Value")
 

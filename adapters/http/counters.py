@@ -89,7 +89,13 @@ class Counters:
         self.latencies[work].observe(seconds)
 
     def note(self, event: Event) -> None:
-        match event.kind:
+        match event.kind:  # The most frequent come first.
+            case EventKind.ASKED:
+                pass
+            case EventKind.APP_MOVED:
+                self.entered[event.detail.lower()] += 1
+                if event.detail != AppState.EXPIRED:
+                    self._of(event, exists=event.detail != AppState.REJECTED).entered[event.detail.lower()] += 1
             case EventKind.ALLOCATED:
                 self.attempts["allocated"] += 1
                 queue = self._of(event)
@@ -105,10 +111,7 @@ class Counters:
                 self._of(event).revocations[event.reason.code] += 1
             case EventKind.APP_ADDED:
                 self.entered["new"] += 1
-            case EventKind.APP_MOVED:
-                self.entered[event.detail.lower()] += 1
-                if event.detail != AppState.EXPIRED:
-                    self._of(event, exists=event.detail != AppState.REJECTED).entered[event.detail.lower()] += 1
+                self._of(event).entered["new"] += 1
             case EventKind.ASK_REJECTED:
                 self.attempts["rejected"] += 1
                 if isinstance(event.reason, UnknownPartition | UnknownApplication | UnknownNode | BadRequest):

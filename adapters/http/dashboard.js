@@ -191,7 +191,7 @@ function renderSummary() {
   const note = (...parts) => h("small", {}, ...parts);
   $("#summary").replaceChildren(
     ...resources.map(({ kind, used, capacity, pending }) =>
-      tile(kind, [amount(kind, used), note(` of ${amount(kind, capacity)}`)], bar(used, capacity),
+      tile(kind, [amount(kind, used), " ", note(`of ${amount(kind, capacity)}`)], bar(used, capacity),
         note(`${capacity ? Math.floor((100 * used) / capacity) : 0}% in use`, pending && ` · ${amount(kind, pending)} wanted`))),
     tile("Waiting", count(waiting), oldest !== null && note("longest ", age(oldest))),
     tile("Allocations", count(allocations)),

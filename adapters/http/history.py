@@ -23,11 +23,12 @@ class Sample(NamedTuple):
 class History:
     """`applications` and `allocations` count from zero, also on a scheduler that already had some."""
 
-    def __init__(self) -> None:
+    def __init__(self, started: int | None) -> None:
+        """Without `started`, the minutes count from the first event."""
         self.applications = 0
         self.allocations = 0
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
-        self._due: int | None = None
+        self._due = None if started is None else started + MINUTE
 
     def note(self, event: Event) -> None:
         self.advance(event.time_ns)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from functools import partial
 from itertools import islice
-from typing import Any, Final, TypeVar
+from typing import Final, TypeVar
 
 from apportion.adapters.http.replies import Json, Refused
 from apportion.adapters.http.site import Site
@@ -25,7 +25,7 @@ MAX_NODE_ROWS: Final = 60
 MAX_MAP_CELLS: Final = 20_000
 MAX_KINDS: Final = 6
 MAX_UNITS: Final = 64
-MAX_NAMES: Final = 5
+MAX_NAMES: Final = 3
 MAX_TEXT: Final = 300
 
 Row = TypeVar("Row")
@@ -95,6 +95,8 @@ class Overview:
         queues = found(self._queues, lambda queue: (queue.spec.path,))
         waiting = found(self._waiting, lambda row: (row[0].name, row[0].ask.app, *row[1:]))
         nodes = found(self._nodes, lambda row: self._words_of(row[0]))
+        if search:
+            nodes = sorted(nodes, key=lambda row: row[0].node.casefold() != search)
         held = found(list(self._held.values()), lambda each: (each.user, each.queue, *each.nodes))
         rejected = found(self._rejected, lambda row: (row["name"], row["user"], row["queue"]))
         events = found(self._events, lambda each: (each.kind, each.name, each.app, each.user, each.queue, each.node))
@@ -187,7 +189,7 @@ class Overview:
                 holders.setdefault(unit, {})[self._users.get(each.ask.app, each.ask.app)] = None
         units = [
             {
-                "name": unit_label(unit, place),
+                "name": _unit_label(unit, place),
                 "used": taken[unit] / scale_of(kind),
                 "holders": list(islice(holders.get(unit, ()), MAX_NAMES)),
             }
@@ -196,8 +198,8 @@ class Overview:
         return {"units": units, "more": len(names) - len(units)}
 
 
-def unit_label(unit: UnitName, place: int) -> str:
-    """A unit may be an API key, so a long name is shown only by its end, and one between by its place."""
+def _unit_label(unit: UnitName, place: int) -> str:
+    """A unit may be an API key, so a long name is shown only by its end. If the end is much of it, its place is."""
     name = str(unit)
     return name if len(name) <= 12 else f"…{name[-4:]}" if len(name) >= 20 else f"#{place}"
 
@@ -224,7 +226,7 @@ def _cut(value: object) -> str:
     return text if len(text) <= MAX_TEXT else text[: MAX_TEXT - 1] + "…"
 
 
-def _section(everything: Any, matching: Sequence[object], rows: list[Json]) -> Json:
+def _section(everything: Sized, matching: Sequence[object], rows: list[Json]) -> Json:
     return {"total": len(everything), "matching": len(matching), "rows": rows}
 
 

@@ -41,7 +41,10 @@ MAX_VALIDATIONS: Final = 4
 PARTITION: Final = "/ws/v1/partition/{partition}"
 
 _ACTIVE: Final = ("new", "resuming", "completing", "failing", "accepted", "running")
-_BAD_QUEUE: Final = "invalid queue name, max 64 characters consisting of alphanumeric characters and '-', '_', '#', '@', '/', ':' allowed"
+_BAD_QUEUE: Final = (
+    "invalid queue name, max 64 characters consisting of alphanumeric characters and "
+    "'-', '_', '#', '@', '/', ':' allowed"
+)
 
 
 Item = TypeVar("Item")

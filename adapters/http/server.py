@@ -70,7 +70,7 @@ class Endpoint:
         self._socket.close()
 
     async def serve(self, site: Site, *, leases: ASGIApp | None = None) -> None:
-        """Returns after SIGTERM or SIGINT, or when the scheduler stops. Runs on the main thread, and may be cancelled."""
+        """Returns after SIGTERM or SIGINT, or when the scheduler stops. Needs the main thread. May be cancelled."""
         config = uvicorn.Config(
             build_app(site, token=self._token, leases=leases),
             http=_Connection,

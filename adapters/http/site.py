@@ -36,7 +36,7 @@ class Site:
     def follow(self, dispatcher: Dispatcher) -> None:
         """Call it before the first configuration is sent, or the events and totals start later."""
         self.memory.close()
-        self.memory, self._missed = Memory(self.settings), None
+        self.memory, self._missed = Memory(self.settings, dispatcher.clock.now_ns()), None
         dispatcher.listen(self.memory.note)
         self._collector.follow(dispatcher)
         dispatcher.when_stopped(self.memory.close)
@@ -59,7 +59,7 @@ class Site:
         memory, missed = self.memory, self._missed
         if missed is None:
             events = memory.events
-            missed = memory.history.missed(await self.source.inspect(DescribePartitions()))
+            missed = memory.missed(await self.source.inspect(DescribePartitions()))
             if events == memory.events:  # Otherwise the views and the counts may be of different moments.
                 self._missed = missed
         return memory.samples(self.source.now(), missed)

@@ -286,7 +286,7 @@ class Translator:
 
     def _note_full_queue(self, event: Event) -> None:
         """YuniKorn reports the limit on running applications also for one that already runs and asks for more."""
-        if event.app in self._running and (app := self._apps.get(event.app)) is not None:
+        if event.name and event.app in self._running and (app := self._apps.get(event.app)) is not None:
             full = any(
                 sum(is_within(queue, spec.path) for queue in self._running.values()) >= spec.max_applications
                 for spec in self._lineage(event.queue)
