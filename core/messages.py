@@ -257,6 +257,11 @@ class Predicates(Protocol):
 
 
 class Refusal(Struct, frozen=True):
-    """A predicate's no. The text goes into the ask's allocation log."""
+    """A predicate's no. The text goes into the ask's allocation log.
+
+    With `feasible`, the filter says that the node suits the ask and only fails for now. An ask that requires the node
+    may then still preempt work there.
+    """
 
     text: str
+    feasible: bool = False

@@ -29,9 +29,13 @@ PREDICATE_EVENT_INTERVAL: Final = 15 * SECOND
 class Outcome(Enum):
     DECIDED = auto()
     NO_NODE = auto()
+    RESERVATION_REFUSED = auto()
     NO_REQUIRED_NODE = auto()
     NOT_ITS_TURN = auto()
     NO_NODE_NOR_ITS_TURN = auto()
+
+
+MISSES: Final = (Outcome.NO_NODE, Outcome.RESERVATION_REFUSED, Outcome.NO_NODE_NOR_ITS_TURN)
 
 
 def park_for_slot(line: Line) -> bool:
@@ -72,7 +76,9 @@ class AskPasses:
         elif isinstance(outcome, Quota):
             self._park_for_quota(line, ask, outcome)
         elif outcome is Outcome.NO_NODE_NOR_ITS_TURN:
-            line.park(ledger.on_change)
+            line.park(ledger.on_change, *self._refusal_gates(ask))
+        elif outcome is Outcome.RESERVATION_REFUSED:  # Any booking can make another node the one to reserve.
+            line.lane.crowd.park(ledger.on_change, self._predicate_gate())
         else:
             self._park_for_node(line, ask, None if may_reserve(ledger, ask) else ask.resources)
         return False
@@ -83,7 +89,7 @@ class AskPasses:
         policy, misses = app.queue.spec.policy, 0
         gates = [ledger.on_change]
         for ask in line.asks.ordered() if ledger.now >= app.backoff_until else ():
-            if misses >= policy.backoff_misses:
+            if misses >= policy.backoff_misses > 0:
                 app.backoff_until = ledger.now + policy.backoff_delay
                 ledger.unscheduled.update(dict.fromkeys(line.asks.entries))
                 break
@@ -91,9 +97,8 @@ class AskPasses:
                 continue
             if (outcome := self._try(ask)) is Outcome.DECIDED:
                 return True
-            misses += outcome in (Outcome.NO_NODE, Outcome.NO_NODE_NOR_ITS_TURN)
-            if ask.refusal is not None:
-                gates.append(self._predicate_gate())
+            misses += outcome in MISSES
+            gates += self._refusal_gates(ask)
             if may_preempt(ledger, ask) and ask.app.queue in self._preempting.exhausted:
                 gates.append(self._preempting.on_next_cycle)
         line.lane.crowd.park(*(gates if ledger.now >= app.backoff_until else [{}]))
@@ -117,23 +122,22 @@ class AskPasses:
             return Outcome.DECIDED
         outcome, on_its_own = Outcome.NO_NODE, found.had_room
         if may_reserve(ledger, ask) and (node := ledger.nodes.to_reserve(need, None)) is not None:
-            if self._must_wait(ask):
+            if found.feasible is not None and node.id not in found.feasible:
+                node = ledger.nodes.to_reserve(need, found.feasible)
+            if node is None:
+                on_its_own = True
+            elif self._must_wait(ask):
                 outcome = Outcome.NO_NODE_NOR_ITS_TURN
-            elif self._reserve(ask, node if found.feasible is None else ledger.nodes.to_reserve(need, found.feasible)):
+            elif self._checks.refusal(ask, node, "reserve") is None:
+                self._desk.reserve(ask, node)
                 return Outcome.DECIDED
             else:
-                on_its_own = True
+                outcome, on_its_own = Outcome.RESERVATION_REFUSED, True
         self._note_refusals(ask, found, on_its_own)
         return Outcome.DECIDED if self._preempting.for_ask(ask) else outcome
 
     def _must_wait(self, ask: AskEntry) -> bool:
         return ask.spec.placeholder and waits_its_turn(self._ledger, self._checks, ask.app)
-
-    def _reserve(self, ask: AskEntry, node: NodeEntry | None) -> bool:
-        if node is None or self._checks.refusal(ask, node, "reserve") is not None:
-            return False
-        self._desk.reserve(ask, node)
-        return True
 
     def _try_required(self, ask: AskEntry, quota: Quota | None) -> Outcome | Quota:
         desk, need = self._desk, ask.resources
@@ -179,6 +183,7 @@ class AskPasses:
         gates = [node.gate]
         if required and not has_room and quota in (None, ledger.root):
             self._preempting.for_required_node(ask, node)
+            gates = self._required_node_gates(ask, node)
         elif quota is None and has_room:
             if self._passes_filter(ask, node):
                 self._desk.allocate(ask, node)
@@ -258,9 +263,16 @@ class AskPasses:
         self._desk.ensure_alarm("predicates", PREDICATE_RETRY)
         return self._ledger.on_predicates
 
+    def _refusal_gates(self, ask: AskEntry) -> tuple[Gate, ...]:
+        return () if ask.refusal is None else (self._predicate_gate(),)
+
+    def _required_node_gates(self, ask: AskEntry, node: NodeEntry) -> list[Gate]:
+        """Whether a gang on the node can be taken also depends on its members elsewhere."""
+        has_gang = any(each.spec.task_group and each.app.gang_total for each in node.allocations)
+        return [self._ledger.on_change if has_gang else node.gate, *self._refusal_gates(ask)]
+
     def _park_for_node(self, line: Line, ask: AskEntry, need: Resources | None) -> None:
-        gates = (self._ledger.on_gain,) if ask.refusal is None else (self._ledger.on_gain, self._predicate_gate())
-        line.lane.crowd.park(*gates, need=need)
+        line.lane.crowd.park(self._ledger.on_gain, *self._refusal_gates(ask), need=need)
 
     def _park_for_quota(self, line: Line, ask: AskEntry, quota: Quota) -> None:
         if quota.who != "queue":
@@ -268,6 +280,7 @@ class AskPasses:
         elif quota is not self._ledger.root:
             line.lane.park(quota.gate)
         elif ask.spec.required_node:
-            line.lane.crowd.park(quota.gate, self._ledger.nodes.by_id[ask.spec.required_node].gate)
+            node = self._ledger.nodes.by_id[ask.spec.required_node]
+            line.lane.crowd.park(quota.gate, *self._required_node_gates(ask, node))
         else:
             line.lane.crowd.park(quota.gate)

@@ -10,7 +10,7 @@ from apportion.core import reasons
 from apportion.core.events import EventKind
 from apportion.core.ledger.backlog import Lane, Line
 from apportion.core.ledger.checks import full_quota
-from apportion.core.ledger.entries import AskEntry, NodeEntry, QueueEntry
+from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry, QueueEntry
 from apportion.core.ledger.parking import Gate, open_gate
 from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.seating import PREEMPTION_RETRY, RESERVATION_DELAY, RESERVATION_TIMEOUT, may_preempt
@@ -55,17 +55,24 @@ class Preempting:
             ask.note("Preemption max attempts exhausted", ledger.now)
             return False
         self.attempts[leaf] = self.attempts.get(leaf, 0) + 1
+        refusals = self._desk.checks.refusals
         plan = self._timed_plan(ask)
+        ask.next_attempt = ledger.now + PREEMPTION_RETRY
         if isinstance(plan, Failure):
             ask.note(plan.value, ledger.now)
-            ask.failed_at, ask.next_attempt = ledger.now, None
-            ledger.cooling[ask] = None
+            # Tries can be left out until something changes, unless a predicate has a say or back-off sets their rhythm.
+            if self._desk.checks.refusals == refusals and not self._backs_off(ask.app):
+                ask.failed_at, ask.next_attempt = ledger.now, None
+                ledger.cooling[ask] = None
         else:
-            ask.next_attempt = ledger.now + PREEMPTION_RETRY
             self._desk.preempt(plan.victims, ask, reasons.Preempted(leaf.path))
             self._desk.reserve(ask, plan.nodes[0])
         ledger.reseat(ask)
         return isinstance(plan, Plan)
+
+    @staticmethod
+    def _backs_off(app: AppEntry) -> bool:
+        return 0 < app.queue.spec.policy.backoff_misses < sum(app.priorities.counts.values())
 
     def _plan(self, ask: AskEntry) -> Plan | Failure:
         ledger, checks = self._ledger, self._desk.checks
@@ -130,13 +137,18 @@ class Preempting:
     # Required-node preemption
 
     def for_required_node(self, ask: AskEntry, node: NodeEntry) -> bool:
+        ask.refusal = None
         if ask.victims:
             return False
-        if victims := victims_on_required_node(ask, node):
-            self._desk.preempt(victims, ask, reasons.NodeRequired(node.id))
-        else:
+        if not (victims := victims_on_required_node(ask, node)):
             ask.note("No fit on required node, preemption does not help", self._ledger.now)
-        return bool(victims)
+            return False
+        if (refusal := self._desk.checks.answer(ask, node, "allocate", victims)) is not None and not refusal.feasible:
+            ask.refusal = refusal.text
+            ask.note(refusal.text, self._ledger.now)
+            return False
+        self._desk.preempt(victims, ask, reasons.NodeRequired(node.id))
+        return True
 
     # Quota preemption
 

@@ -39,5 +39,5 @@ class MockPredicates:
             or self.failing.get(node) in (phase, "both")
             or node not in self.only_nodes.get(key, (node,))
         ):
-            return Refusal("the filter is set to fail")
+            return Refusal("the filter is set to fail", feasible=True)
         return None

@@ -42,6 +42,10 @@ class Checks:
 
     def refusal(self, ask: AskEntry, node: NodeEntry, phase: Phase, without: Sequence[AskEntry] = ()) -> str | None:
         """The filter's objection to one node, if it has one."""
+        answer = None if self._predicates is None else self.answer(ask, node, phase, without)
+        return None if answer is None else answer.text
+
+    def answer(self, ask: AskEntry, node: NodeEntry, phase: Phase, without: Sequence[AskEntry]) -> Refusal | None:
         if self._predicates is None or ask.lease is not None:
             return None
         gone = [(each.app.id, each.spec.key) for each in without] if without else ()
@@ -49,7 +53,7 @@ class Checks:
             if (answer := self._predicates.filter(ask.app.id, ask.spec.key, node.id, phase, gone)) is None:
                 return None
             self.refusals += 1
-            return str(answer.text)
+            return Refusal(str(answer.text), bool(answer.feasible))
         except Exception as error:
             raise PredicateError(ask) from error
 

@@ -63,7 +63,7 @@ def kinds_of(ledger: Ledger, ask: AskEntry) -> tuple[Kind, ...]:
             kinds += (Kind(RESERVED, (ask.resources, alone), step=1),)
     if held := spec.task_group and is_held(ask):
         kinds += (Kind(REPLACING, app, restless=True),)
-    if app.queue.spec.policy.backoff_misses:  # Misses are counted over a whole visit, so none is skipped.
+    if app.queue.spec.policy.backoff_misses or app.backoff_until > ledger.now:  # Misses count over a whole visit.
         return (*kinds, Kind(NORMAL, app, restless=True))
     if held or (spec.required_node and ask.reserved is not None):
         return kinds

@@ -113,7 +113,7 @@ class Attempt:
                 any(each.gang for each in taken),
                 any(each.opted_out for each in taken),
                 any(each.originator for each in taken),
-                len(taken),
+                sum(len(each.members) for each in taken),
             )
             if best_score is None or score < best_score:
                 best, best_score = (node, taken), score
