@@ -1,4 +1,4 @@
-"""The report's plots. Each has one column for each run, on shared axes. Needs the extra `plots`."""
+"""The report's plots. Each has one column for each run. Needs the extra `plots`."""
 
 from __future__ import annotations
 
@@ -136,8 +136,9 @@ class Plots:
         return _with_legend(figure)
 
     def reasons(self) -> Figure:
+        """Each run has its own scale, or the reasons of one with short waits could not be seen."""
         queues = list(self._colours)
-        figure, axes = self._grid(1, 1.5 + 0.27 * max(len(queues), 3))
+        figure, axes = self._grid(1, 1.5 + 0.27 * max(len(queues), 3), sharex=False)
         splits = [waiting_by_reason(outcome) for outcome in self._runs.values()]
         codes = sorted({code for split in splits for by_reason in split.values() for code in by_reason})
         for split, ax in zip(splits, axes[0], strict=True):
@@ -150,7 +151,11 @@ class Plots:
                 left = hours[:index].sum(axis=0)
                 ax.barh(range(len(queues)), hours[index], left=left, color=colour, label=reason_label(code))
             ax.set_yticks(range(len(queues)), map(_short, queues))
-            ax.set(xlabel="hours that jobs waited, in sum", ylim=(len(queues) - 0.4, -0.6))
+            ax.set(
+                xlabel="hours that jobs waited, in sum",
+                xlim=(0, hours.sum(axis=0).max() * 1.05 or 1),
+                ylim=(len(queues) - 0.4, -0.6),
+            )
             ax.xaxis.set_major_locator(MaxNLocator(5))
             ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.9g}"))
             ax.grid(axis="y", visible=False)
@@ -177,9 +182,9 @@ class Plots:
         axes[1][0].set_ylabel(f"{_short(unit_of(kind)[0])} hours lost so far")
         return _with_legend(figure)
 
-    def _grid(self, rows: int, height: float) -> tuple[Figure, Any]:
+    def _grid(self, rows: int, height: float, *, sharex: bool = True) -> tuple[Figure, Any]:
         figure = Figure((max(11, 2 + 3.5 * len(self._runs)), height), layout="constrained")
-        axes = figure.subplots(rows, len(self._runs), sharex=True, sharey="row", squeeze=False)
+        axes = figure.subplots(rows, len(self._runs), sharex=sharex, sharey="row", squeeze=False)
         if len(self._runs) > 1:
             for name, ax in zip(self._runs, axes[0], strict=True):
                 ax.set_title(_short(name))

@@ -74,7 +74,7 @@ def _sections(runs: Mapping[str, Outcome], summaries: Mapping[str, Summary]) -> 
 
     yield _tag("h2", "Time spent waiting, by reason")
     if any(summary.max_wait for summary in summaries.values()):
-        yield _tag("p", _sampling(runs))
+        yield _tag("p", _sampling(runs) + (" Each run has its own scale." if len(runs) > 1 else ""))
         yield _image(plots.reasons, "Hours of waiting in each queue, by reason")
     else:
         yield _tag("p", "No job waited.")

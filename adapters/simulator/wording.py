@@ -15,6 +15,7 @@ _REASONS: Final = {
     "TooManyApplications": "too many applications run",
     "NoNodeHasRoom": "no node has room",
     "NoDeviceHasRoom": "no single device has room",
+    "NoRoomForGang": "no room for the whole gang",
     "BehindClaim": "free room is kept for a job ahead",
     "AwaitingTurn": "another gang is gathering",
     "": "not sampled",
