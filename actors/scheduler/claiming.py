@@ -149,15 +149,16 @@ class Claiming:
         need = lead.resources if all(member.resources == lead.resources for member in lease.members) else None
         shape = (lead.app.queue, shape_of(lease))
         twin = ledger.node_claims.get(shape)
-        if twin is not None and twin.lease is not lease and not lease.urgent:
-            if is_ahead(twin.lease, lease):
-                self._without_claim(line, lease, None, twin.gate, ledger.on_gain, need=need)
-                return
-            if displaces(lease, twin.lease):
-                self.give_up(twin.lease)
+        if twin is not None and (twin.lease is lease or lease.urgent):
+            twin = None
+        if twin is not None and is_ahead(twin.lease, lease):
+            self._without_claim(line, lease, None, twin.gate, ledger.on_gain, need=need)
+            return
         if (plan := self._plan(lease)) is None:
             self._without_claim(line, lease, None, ledger.on_unclaim, ledger.on_gain, need=need)
             return
+        if twin is not None and displaces(lease, twin.lease):
+            self.give_up(twin.lease)
         lease.plan = plan
         holds: dict[Place, Resources] = dict(_by_node(lease, plan))
         holds.update((limit, share) for limit in lead.app.limits if (share := share_of(limit, lease.total)))
@@ -222,7 +223,7 @@ class Claiming:
         for place in holds:
             for other in [other for other in place.claims if other is not claim]:
                 rival = other.lease.claim is other and is_taken(place, [other], claim.lacking[place])
-                if rival and not is_ahead(other.lease, lease) and displaces(lease, other.lease):
+                if rival and displaces(lease, other.lease):
                     self.give_up(other.lease)
         ledger.reseat(lease.members[0])
         return claim

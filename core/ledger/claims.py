@@ -36,9 +36,12 @@ def _standing(lease: LeaseEntry) -> Key:
 
 
 def displaces(first: LeaseEntry, second: LeaseEntry) -> bool:
-    """Whether the first takes over from a claim that does not hold it back. This is a total order, so it ends."""
+    """Whether the first takes over from the second's claim, which then cannot come back beside it.
+
+    Guarantees can make `is_ahead` go round in a circle, so the first must also lead in an order that is total.
+    """
     one, other = ((not each.urgent, not within_guarantee(each), *_standing(each)) for each in (first, second))
-    return not second.urgent and (one < other if one != other else precedes(first.members[0], second.members[0]))
+    return not second.urgent and one <= other and is_ahead(first, second)
 
 
 def claims_ahead(place: Place, lease: LeaseEntry) -> list[Claim]:
