@@ -18,6 +18,8 @@ from apportion.adapters.http.guard import Guard, check_token
 from apportion.adapters.http.replies import Refused
 from apportion.adapters.http.rest import Rest
 from apportion.adapters.http.site import Site
+from apportion.adapters.remote import protocol
+from apportion.adapters.remote.server import lease_endpoint
 
 if TYPE_CHECKING:
     from apportion.adapters.leases.scheduler import Scheduler
@@ -32,19 +34,14 @@ def asgi_app(scheduler: Scheduler, *, token: str | None = None, leases: bool = F
     starts, since its events and totals begin when it is made.
 
     With `token`, every request needs it. Without, only requests from and to a loopback address are served. With
-    `leases`, other processes may `connect`; one that is silent for `lease_ttl` seconds loses what it holds.
+    `leases`, other processes may `connect`; one that is silent for `lease_ttl` seconds loses what it holds, and
+    nothing is granted for that long after each start.
     """
     check_token(token)
-    endpoint = lease_app(scheduler, lease_ttl) if leases else None
+    endpoint = lease_endpoint(scheduler, ttl=lease_ttl) if leases else None
     site = Site()
     scheduler._observe(site.follow)
     return build_app(site, token=token, leases=endpoint)
-
-
-def lease_app(scheduler: Scheduler, ttl: float) -> ASGIApp:
-    from apportion.adapters.remote.server import lease_endpoint
-
-    return lease_endpoint(scheduler, ttl=ttl)
 
 
 def build_app(site: Site, *, token: str | None, leases: ASGIApp | None) -> ASGIApp:
@@ -54,18 +51,8 @@ def build_app(site: Site, *, token: str | None, leases: ASGIApp | None) -> ASGIA
     routes.append(Route("/ws/v1/validate-conf", rest.validate, methods=["POST"]))
     routes.append(Route("/ws/v1/events/stream", event_routes.Stream(site), methods=["GET"]))
     if leases is not None:
-        routes.append(WebSocketRoute("/ws/v1/leases", _Raw(leases)))
+        routes.append(WebSocketRoute(protocol.PATH, leases))
     return Guard(_Routes(routes), token)
-
-
-class _Raw:
-    """Starlette would call a bare function with a `WebSocket`."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._app(scope, receive, send)
 
 
 class _Routes:

@@ -12,6 +12,7 @@ from apportion.core.audit import Problem
 MAX_OFFENDERS: Final = 100
 
 _AUDITED: Final = (  # Name, description, the opening of the diagnosis, and the audit's check.
+    # Negative amounts are refused, so a negative total would show as one that differs from the sum of its parts.
     ("Negative resources", "Check for negative resources in the partitions", "Partitions with negative resources", ""),
     ("Negative resources", "Check for negative resources in the nodes", "Nodes with negative resources", "negative"),
     (

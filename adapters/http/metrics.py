@@ -77,12 +77,7 @@ class Collector:
         dispatcher.listen(self.counters.note)
         dispatcher.measure(self.counters.time)
 
-    def describe(self) -> list[Metric]:
-        """The names that do not depend on the cluster, so that a registry refuses a second collector."""
-        return list(_families(Counters(), Gauges()))
-
     def collect(self) -> Iterable[Metric]:
-        """The metrics, for a `prometheus_client` registry. It may be called from any thread."""
         try:
             self._gauges = self._read()
         except NotRunning:
@@ -113,15 +108,23 @@ class Collector:
         return gauges
 
 
-class MetricsCollector(Collector):
+class MetricsCollector:
     """A scheduler's metrics for the host's own registry: `REGISTRY.register(MetricsCollector(scheduler))`.
 
     Make it before the scheduler starts, since it counts only what happens from then on.
     """
 
     def __init__(self, scheduler: Scheduler) -> None:
-        super().__init__()
-        scheduler._observe(self.follow)
+        self._collector = Collector()
+        scheduler._observe(self._collector.follow)
+
+    def describe(self) -> Iterable[Metric]:
+        """The names that do not depend on the cluster, so that a registry refuses a second collector."""
+        return list(_families(Counters(), Gauges()))
+
+    def collect(self) -> Iterable[Metric]:
+        """May be called from any thread. On the scheduler's own, while it works, gauges are as last read."""
+        return self._collector.collect()
 
 
 def exposition(collector: Collector) -> bytes:

@@ -18,10 +18,10 @@ from apportion.actors.system import standard_logger
 from apportion.adapters.http.app import build_app
 from apportion.adapters.http.guard import check_token, is_loopback
 from apportion.adapters.http.site import Site
+from apportion.adapters.remote.protocol import MAX_FRAME_BYTES
 
 TOKEN_VARIABLE: Final = "APPORTION_TOKEN"
 MAX_CONNECTIONS: Final = 1000
-MAX_MESSAGE_BYTES: Final = 1 << 20
 IDLE_SECONDS: Final = 10
 UNACKNOWLEDGED_SECONDS: Final = 60
 SHUTDOWN_SECONDS: Final = 3
@@ -75,7 +75,8 @@ class Endpoint:
             build_app(site, token=self._token, leases=leases),
             http=_Connection,
             ws="websockets-sansio",
-            ws_max_size=MAX_MESSAGE_BYTES,
+            ws_max_size=MAX_FRAME_BYTES,
+            ws_ping_interval=None,  # Leases have their own time to live.
             ws_per_message_deflate=False,
             timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -13,6 +13,7 @@ from apportion.adapters.http import server
 from apportion.adapters.http.server import CannotServe, Endpoint
 from apportion.adapters.http.site import Site
 from apportion.adapters.leases.scheduler import Scheduler
+from apportion.adapters.remote.protocol import MAX_FRAME_BYTES
 from tests.serving import REST_DATA, SERVE, environment, serving
 
 P = "/ws/v1/partition/default"
@@ -73,7 +74,7 @@ def test_the_token_guards_routes_and_leases_and_a_huge_message_ends_the_connecti
             with pytest.raises(InvalidStatus, match=str(status)):
                 connect(leases, additional_headers=headers, proxy=None).close()
         with connect(leases, additional_headers=bearer, proxy=None) as client, pytest.raises(ConnectionClosed):
-            client.send(bytes(server.MAX_MESSAGE_BYTES + 1))
+            client.send(bytes(MAX_FRAME_BYTES + 1))
             while True:
                 client.recv()
         assert httpx.get(served.url, headers=bearer).status_code == 200
