@@ -317,7 +317,9 @@ class Partition(Actor):
     def _route(self, request: RequestLease, route: Tenant) -> str | None:
         """The application for a lease, which is started if need be. What is already held is never refused."""
         added = rm.AddApplication("", route[0], route[2], route[1])
-        leaf = self._place(added, forced=bool(request.held))
+        leaf = self._place(added, forced=False)
+        if request.held and not isinstance(leaf, QueueSpec):  # Not at first: forcing passes over the default queue.
+            leaf = self._place(added, forced=True)
         if not isinstance(leaf, QueueSpec):
             return self._deny(request, "forbidden", leaf)  # type: ignore[func-returns-value]
         tenant = (added.user, added.groups, leaf.path)
