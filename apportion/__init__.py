@@ -27,6 +27,7 @@ from apportion.core.events import Event, EventKind
 
 if TYPE_CHECKING:
     from apportion.adapters.http.app import asgi_app as asgi_app
+    from apportion.adapters.remote.client import connect as connect
 
 __all__ = [
     "Config",

@@ -11,7 +11,7 @@ from apportion.adapters.leases.tickets import Ticket
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.terms import read_terms
 from apportion.core.lease_messages import LeaseGranted, ReleaseLease, RequestLease, Verdict
-from apportion.core.reasons import AnyReason, Disconnected, NodeRemoved, TooManyWaiting
+from apportion.core.reasons import AnyReason, Disconnected, NodeRemoved, TooManyWaiting, UnknownNode
 
 _VERDICTS: Final[dict[type[errors.LeaseError], Verdict]] = {
     errors.InvalidRequest: "invalid",
@@ -33,19 +33,23 @@ class Outbox:
 class Entry(Ticket):
     """A client's request, or with `part` one member that it has reported. Its answers go to the client."""
 
-    __slots__ = ("account", "key", "part")
+    __slots__ = ("account", "homeless", "key", "part")
 
     def __init__(self, account: Account, key: str, part: int | None, request: RequestLease) -> None:
         super().__init__(account.session, request)
         self.account = account
         self.key = key
         self.part = part
+        self.homeless = False
 
     def settle(self, answer: LeaseGranted | errors.LeaseError) -> None:
         if isinstance(answer, LeaseGranted):
             self.answer = answer
             if self.part is None:
                 self.account.post(wire.Granted(self.key, answer.queue, answer.placements))
+        elif isinstance(answer.reason, UnknownNode) and self.part is not None and not self.homeless:
+            self.homeless = True
+            self.account.session.report(self)
         else:
             self.account.forget(self)
             self.account.fail(self.key, self.part, answer)
@@ -81,7 +85,7 @@ class Account:
         if part is None:
             self.post(wire.Denied(key, _VERDICTS.get(type(error)), error.reason, error._holders))
         else:
-            self.post(wire.Lost(key, error.reason))
+            self.post(wire.Revoked(key, error.reason))
 
     def attach(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -91,10 +95,12 @@ class Account:
         }
 
     def ask(self, message: wire.Ask) -> None:
+        repeated = self._unconfirmed.pop(message.key, None) is not None
         if (parts := self._entries.get(message.key)) is None:
-            if entry := self._enter(message, None):
+            # If it is repeated, its denial has crossed it on this connection.
+            if not repeated and (entry := self._enter(message, None)):
                 self.session.submit(entry)
-        elif None in parts and self._unconfirmed.pop(message.key, None):
+        elif repeated and None in parts:
             entry = parts[None]
             if isinstance(grant := entry.answer, LeaseGranted):
                 entry.settle(grant)
@@ -106,14 +112,13 @@ class Account:
         parts = self._entries.get(message.key, {})
         if (entry := parts.get(None) or parts.get(message.member)) is not None:
             if message.member not in self._unconfirmed.get(message.key, ()):
-                self.post(wire.Lost(message.key, Disconnected("the server has released it")))
-            else:
-                self._unconfirmed[message.key].remove(message.member)
-                self._repeat_revocation(entry)
+                raise wire.Violation("a lease is reported twice, or after its release")
+            self._unconfirmed[message.key].remove(message.member)
+            self._repeat_revocation(entry)
         elif not recovering:
-            self.post(wire.Lost(message.key, Disconnected("the server has given up on this client")))
+            self.post(wire.Revoked(message.key, Disconnected("the client came back too late")))
         elif entry := self._enter(message, message.member):
-            self.session.report(entry)
+            self.session.submit(entry)
 
     def synced(self) -> None:
         unconfirmed, self._unconfirmed = self._unconfirmed, {}
@@ -144,8 +149,8 @@ class Account:
     def revoke_homeless(self) -> None:
         """Reports whose node has not come back. If it is added later, what they have not released stays theirs."""
         for entry in self._all():
-            if entry.part is not None and (node := entry.request.held[0].node) not in self.session.nodes:
-                entry.revoke(NodeRemoved(node))
+            if entry.homeless and entry.answer is None:
+                entry.revoke(NodeRemoved(entry.request.held[0].node))
 
     def close(self, reason: AnyReason) -> None:
         """Waiters go first, so that none of them is granted what a holder frees."""

@@ -122,19 +122,14 @@ class Denied(Message):
 
 
 class Revoked(Message):
-    key: str
-    reason: AnyReason
-
-
-class Lost(Message):
-    """A report is refused: the resources may be someone else's by now."""
+    """Also the answer to a report that is refused."""
 
     key: str
     reason: AnyReason
 
 
 class Pong(Message):
-    """The client's leases are safe for one time to live from `sent`, but for those that were `Lost` before this."""
+    """The client's leases are safe for one time to live from `sent`, but for those that were `Revoked` before this."""
 
     sent: float
 
@@ -146,7 +141,7 @@ class Described(Message):
     snapshot: Snapshot
 
 
-FromServer: TypeAlias = Granted | Denied | Revoked | Lost | Pong | Described
+FromServer: TypeAlias = Granted | Denied | Revoked | Pong | Described
 
 
 class Violation(Exception):

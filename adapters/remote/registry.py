@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from secrets import token_hex
+from time import monotonic
 from typing import Final
 
 from apportion.adapters.leases.session import Session
@@ -27,17 +28,17 @@ class Countdown:
         self._arm()
 
     def restart(self) -> None:
-        self.since = self._loop.time()
+        self.since = monotonic()
 
     def cancel(self) -> None:
         self._timer.cancel()
 
     def _arm(self) -> None:
         self._due = self.since + self._seconds
-        self._timer = self._loop.call_at(self._due, self._ring)
+        self._timer = self._loop.call_later(self._due - monotonic(), self._ring)
 
     def _ring(self) -> None:
-        now = self._loop.time()
+        now = monotonic()
         if now - self._due > self._seconds / 4:  # The server has stalled, and has not read what was sent meanwhile.
             self.since = max(self.since, now - self._seconds / 2)
         if self.since + self._seconds > now:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Coroutine
 from contextlib import suppress
 from threading import get_ident
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from msgspec import DecodeError, json
@@ -74,10 +75,12 @@ class _Endpoint:
         async def call(function: Any, *arguments: Message) -> Any:
             return await function(*arguments)
 
-        connection = _Connection(
-            registry, scope, lambda: _on(here, call(receive)), lambda message: _on(here, call(send, message))
-        )
-        return await _on(home, connection.serve())
+        async def serve() -> None:
+            await _Connection(
+                registry, scope, lambda: _on(here, call(receive)), lambda message: _on(here, call(send, message))
+            ).serve()
+
+        return await _on(home, serve())
 
 
 async def _on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
@@ -195,7 +198,8 @@ class _Connection:
                     raise wire.Violation("the client does not read its replies")
                 for message in messages:
                     if isinstance(message, wire.Goodbye):
-                        return self._registry.drop(client, "the client left", expected=True)
+                        self._registry.drop(client, "the client left", expected=True)
+                        return
                     self._handle(client, message)
                 unsettled += len(messages) + len(frame) // 1024 + 1
                 if unsettled >= wire.MAX_BATCH:  # Reads no faster than the scheduler works, and lets others in.
@@ -203,7 +207,7 @@ class _Connection:
                     await account.session.settled()
         except _Disconnected as end:
             # Only on a direct connection does a close show that the client is dead. A proxy closes on a live one too.
-            fresh = self._loop.time() - client.silence.since < FRESH_SECONDS
+            fresh = monotonic() - client.silence.since < FRESH_SECONDS
             if self._direct and fresh and end.code in NO_CLOSE_FRAME and not self._ended.done():
                 self._end(None)
                 self._registry.drop(client, "its connection closed")

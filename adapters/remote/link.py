@@ -1,0 +1,219 @@
+"""A client's connection, on a thread of its own so that a busy event loop is not silence."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import os
+import random
+import socket
+from collections import deque
+from concurrent.futures import Future
+from contextlib import suppress
+from secrets import token_hex
+from threading import Thread
+from typing import Final
+
+from msgspec import DecodeError, json
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+
+from apportion.actors.system import standard_logger
+from apportion.adapters.leases.errors import Forbidden, SchedulerClosed
+from apportion.adapters.remote import protocol as wire
+from apportion.adapters.remote.requests import Requests
+from apportion.core.reasons import Closed, Disconnected
+
+TRUSTED_PART: Final = 0.75
+"""Of the time to live, after which unconfirmed leases are revoked. The rest is the holders' time to leave."""
+OPEN_SECONDS: Final = 10.0
+CLOSE_SECONDS: Final = 1.0
+MAX_PAUSE_SECONDS: Final = 1.0
+"""Between two pings, or two attempts to connect. It is a tenth of the time to live if that is less."""
+MAX_REPLY_BYTES: Final = 1 << 28
+
+_WELCOME: Final = json.Decoder(wire.Welcome)
+_FRAME: Final = json.Decoder(list[wire.FromServer])
+_FAILURES: Final = (OSError, EOFError, UnicodeError, WebSocketException, DecodeError)
+
+
+class _Connect(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        """None is followed: some versions of websockets would take the token along to another host."""
+        return exc
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, InvalidStatus):
+        return f"the server answers HTTP {error.response.status_code}"
+    if isinstance(error, ConnectionClosed):
+        return (error.rcvd and error.rcvd.reason) or "it was closed"
+    if isinstance(error, TimeoutError):
+        return "the server does not answer"
+    return str(error) or type(error).__name__
+
+
+class Link:
+    """Holders trust their leases only while the server has confirmed a recent ping."""
+
+    def __init__(self, endpoint: str, token: str | None) -> None:
+        self._endpoint = endpoint
+        self._headers = {} if token is None else {"Authorization": f"Bearer {token}"}
+        self._hello = wire.Hello(wire.VERSION, token_hex(16), 0, f"{socket.gethostname()[:100]}:{os.getpid()}")
+        self._log = standard_logger().bind(server=endpoint)
+        self._loop = asyncio.SelectorEventLoop()  # Not the host's kind: uvloop's time stands still within a turn.
+        self.requests = Requests(self._loop)
+        self._thread = Thread(target=self._main, name="apportion client", daemon=True)
+        self._opened: Future[None] = Future()
+        self._stopped: Future[None] = Future()
+        self._stopping = asyncio.Event()
+        self._socket: ClientConnection | None = None
+        self._ttl = OPEN_SECONDS
+        self._trusted_until = -math.inf
+        self._lapse: asyncio.TimerHandle | None = None
+
+    async def start(self) -> None:
+        for future in (self._opened, self._stopped):
+            future.set_running_or_notify_cancel()  # So that a caller who is cancelled does not cancel it.
+        self._thread.start()
+        await asyncio.wrap_future(self._opened)
+
+    async def stop(self) -> None:
+        self.requests.closed = self.requests.closed or Closed()
+        with suppress(RuntimeError):  # It has stopped by itself.
+            self._loop.call_soon_threadsafe(self._stopping.set)
+        if self._thread.is_alive():
+            await asyncio.wrap_future(self._stopped)
+            self._thread.join()
+
+    def _main(self) -> None:
+        try:
+            self._loop.run_until_complete(self._run())
+        finally:
+            self._loop.close()
+            self._stopped.set_result(None)
+
+    async def _run(self) -> None:
+        work = asyncio.create_task(self._stay_connected())
+        work.add_done_callback(lambda _: self._stopping.set())
+        await self._stopping.wait()
+        work.cancel()
+        await asyncio.wait([work])
+        failure = None if work.cancelled() else work.exception()
+        if failure is not None and self._opened.done():
+            self._log.error("the client has stopped on an internal error", exc_info=failure)
+        self.requests.close(Closed() if failure is None else Disconnected(_cause(failure)))
+        self.requests.disconnected(Disconnected("the client has left"))
+        if (websocket := self._socket) is not None:
+            with suppress(*_FAILURES):
+                async with asyncio.timeout(CLOSE_SECONDS):
+                    await websocket.send(json.encode([wire.Goodbye()]))
+                    async for _ in websocket:  # The server closes once it has freed everything.
+                        pass
+            websocket.transport.abort()
+            await websocket.wait_closed()
+        if not self._opened.done():
+            refused = isinstance(failure, InvalidStatus) and failure.response.status_code in (401, 403)
+            reason = Closed() if failure is None else Disconnected(_cause(failure))
+            detail = reason if failure is None else _cause(failure)
+            error = (Forbidden if refused else SchedulerClosed)(reason, f"cannot connect to {self._endpoint}: {detail}")
+            error.__cause__ = failure
+            self._opened.set_exception(error)
+
+    @property
+    def _pause(self) -> float:
+        return min(self._ttl / 10, MAX_PAUSE_SECONDS)
+
+    async def _stay_connected(self) -> None:
+        delay = 0.0
+        while True:
+            began = self._loop.time()
+            try:
+                await self._converse(await self._open())
+            except _FAILURES as error:
+                if (websocket := self._socket) is not None:
+                    self._socket = None
+                    if isinstance(error, DecodeError):  # The server is well, and will take the close for a death.
+                        self.requests.revoke_all(Disconnected(_cause(error)))
+                    websocket.transport.abort()
+                if not self._opened.done():
+                    raise
+                if (reason := Disconnected(_cause(error))) != self.requests.outage:
+                    self._log.warning("no connection to the server", cause=reason.cause)
+                self.requests.disconnected(reason)
+            delay = 0 if self._loop.time() - began > self._pause else min(2 * delay or self._pause / 16, self._pause)
+            await asyncio.sleep(delay * random.uniform(0.5, 1))
+
+    async def _open(self) -> ClientConnection:
+        # An attempt that hangs must not use up the time in which a new server takes reports.
+        async with asyncio.timeout(min(self._ttl / 2, OPEN_SECONDS) if self._opened.done() else OPEN_SECONDS):
+            websocket = self._socket = await _Connect(
+                self._endpoint,
+                additional_headers=self._headers,
+                proxy=None,  # By default it reads HTTP_PROXY, even for a loopback address.
+                compression=None,
+                open_timeout=None,
+                ping_interval=None,
+                max_size=MAX_REPLY_BYTES,
+            )
+            self._hello.attempt += 1
+            await websocket.send(json.encode(self._hello))
+            welcome = _WELCOME.decode(await websocket.recv())
+        self._ttl = welcome.ttl
+        self.requests.connected()
+        self.requests.post(wire.Synced(direct=welcome.peer == tuple(websocket.local_address or ())[:2]))
+        return websocket
+
+    async def _converse(self, websocket: ClientConnection) -> None:
+        """Ends by raising. It gives up only after the holders have been revoked and have had their time to leave."""
+        tasks = [asyncio.create_task(self._write(websocket)), asyncio.create_task(self._ping())]
+        unconfirmed: deque[wire.FromServer] = deque()
+        try:
+            async with asyncio.timeout(self._ttl) as patience:
+                while True:
+                    for message in _FRAME.decode(await websocket.recv()):
+                        if isinstance(message, wire.Pong):
+                            patience.reschedule(max(patience.when() or 0, message.sent + self._ttl))
+                            self._confirm(message.sent)
+                        else:
+                            unconfirmed.append(message)
+                    # A grant that was long on its way, or read after a freeze, may have expired. It waits for a pong.
+                    while unconfirmed and self._loop.time() < self._trusted_until:
+                        self.requests.take(unconfirmed.popleft())
+                    self.requests.wake()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _confirm(self, sent: float) -> None:
+        self._trusted_until = sent + TRUSTED_PART * self._ttl
+        if self._lapse is not None:
+            self._lapse.cancel()
+        self._lapse = self._loop.call_at(self._trusted_until, self._distrust)
+        if not self._opened.done():
+            self._opened.set_result(None)
+
+    def _distrust(self) -> None:
+        cause = f"the server has not answered for {TRUSTED_PART * self._ttl:g} s"
+        if revoked := self.requests.revoke_all(Disconnected(cause)):
+            self._log.warning("leases revoked", cause=cause, leases=revoked)
+
+    async def _ping(self) -> None:
+        while True:
+            self.requests.post(wire.Ping(self._loop.time()))
+            await asyncio.sleep(self._pause)
+
+    async def _write(self, websocket: ClientConnection) -> None:
+        outbox, filled = self.requests.outbox, self.requests.filled
+        with suppress(ConnectionClosed):  # The reader reports it.
+            while True:
+                await filled.wait()
+                filled.clear()
+                while outbox:
+                    batch: list[bytes] = []
+                    size = 0
+                    while outbox and len(batch) < wire.MAX_BATCH and size < wire.MAX_FRAME_BYTES // 2:
+                        batch.append(outbox.popleft())
+                        size += len(batch[-1]) + 1
+                    await websocket.send(b"[%b]" % b",".join(batch))

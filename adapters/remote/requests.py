@@ -1,0 +1,234 @@
+"""A client's open requests. Any thread adds to them; the link's thread sends them and takes the replies."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import get_ident
+from time import monotonic
+from typing import Final
+
+from msgspec import Raw, json
+
+from apportion.actors.clock import RealClock
+from apportion.adapters.leases.errors import LeaseError, Overloaded, SchedulerClosed, error_for, invalid
+from apportion.adapters.leases.snapshot import Snapshot
+from apportion.adapters.leases.tickets import Ticket, Tickets
+from apportion.adapters.remote import protocol as wire
+from apportion.adapters.remote.terms import write_terms
+from apportion.core.lease_messages import LeaseDenied, LeaseGranted, ReleaseLease
+from apportion.core.messages import DEFAULT_PARTITION
+from apportion.core.reasons import AnyReason, Disconnected, TooManyWaiting
+
+MAX_MESSAGE_BYTES: Final = wire.MAX_FRAME_BYTES // 2 - 1024
+LATE_SECONDS: Final = 1.0
+"""How long after a timeout the server's own answer, which has the better reason, is still waited for."""
+
+Loop = asyncio.AbstractEventLoop
+
+
+class Waiter:
+    __slots__ = ("loop", "since", "terms", "ticket", "timer")
+
+    def __init__(self, ticket: Ticket, terms: Raw) -> None:
+        self.ticket = ticket
+        self.terms = terms
+        self.since = monotonic()
+        # A plain `with` has signed in already, and blocks any loop that its thread has.
+        self.loop: Loop | None = asyncio._get_running_loop() if ticket.waiter is None else None
+        self.timer: asyncio.TimerHandle | None = None
+
+
+class Requests(Tickets):
+    """Nothing is queued for a connection that does not exist: the next one starts from what is still open."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self.clock = RealClock()
+        self.thread = get_ident()
+        self.partition = DEFAULT_PARTITION
+        self.closed: AnyReason | None = None
+        self._loop = loop
+        self._process = os.getpid()
+        self._inbox: deque[Waiter | ReleaseLease | Future[Snapshot]] = deque()
+        self._woken = False
+        # The rest belongs to the link's thread.
+        self.outage: Disconnected | None = Disconnected("it is not open yet")
+        self.outbox: deque[bytes] = deque()
+        self.filled = asyncio.Event()
+        self._waiters: dict[str, Waiter] = {}
+        self._holders: dict[str, Ticket] = {}
+        self._answered: defaultdict[Loop | None, list[Ticket]] = defaultdict(list)
+        self._snapshots: deque[tuple[int, Future[Snapshot]]] = deque()
+        self._asked = 0
+
+    # From any thread
+
+    def send_request(self, ticket: Ticket) -> None:
+        self._require_open()
+        if len(self.open) > wire.MAX_OPEN:
+            raise Overloaded(TooManyWaiting(wire.OPEN_SETTING, wire.MAX_OPEN))
+        terms = write_terms(ticket.request, ticket.request.members)
+        if len(terms) > MAX_MESSAGE_BYTES:
+            raise invalid(f"the request takes {len(terms)} bytes, and at most {MAX_MESSAGE_BYTES} can be sent")
+        self._hand_over(Waiter(ticket, terms))
+
+    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
+        if self.closed is None:
+            self._hand_over(message)
+
+    async def snapshot(self) -> Snapshot:
+        self._require_open()
+        future: Future[Snapshot] = Future()
+        self._hand_over(future)
+        self._require_open()  # Again: a close on the link's thread may have missed it.
+        return await asyncio.wrap_future(future)
+
+    def _require_open(self) -> None:
+        if os.getpid() != self._process:
+            raise SchedulerClosed(Disconnected("it belongs to the process that this one was forked from"))
+        if self.closed is not None:
+            raise SchedulerClosed(self.closed)
+
+    def _hand_over(self, item: Waiter | ReleaseLease | Future[Snapshot]) -> None:
+        """It takes no lock, since a finaliser may interrupt it."""
+        self._inbox.append(item)
+        if not self._woken:
+            self._woken = True
+            with suppress(RuntimeError):  # The loop has closed, and so has every request.
+                self._loop.call_soon_threadsafe(self._take_inbox)
+
+    # On the link's thread
+
+    def post(self, message: wire.FromClient) -> None:
+        if self.outage is None:
+            self.outbox.append(json.encode(message))
+            self.filled.set()
+
+    def _take_inbox(self) -> None:
+        self._woken = False
+        for _ in range(len(self._inbox)):
+            item = self._inbox.popleft()
+            if isinstance(item, Waiter):
+                self._begin(item)
+            elif isinstance(item, ReleaseLease):
+                if item.member is None:
+                    self._holders.pop(item.key, None)
+                    self._stop_waiting(item.key)
+                self.post(wire.Release(item.key, item.member))
+            elif item.set_running_or_notify_cancel():
+                if (reason := self.closed or self.outage) is not None:
+                    item.set_exception(SchedulerClosed(reason))
+                else:
+                    self._asked += 1
+                    self._snapshots.append((self._asked, item))
+                    self.post(wire.Describe(self._asked))
+
+    def _begin(self, waiter: Waiter) -> None:
+        request = waiter.ticket.request
+        if request.key in self.open:
+            self._waiters[request.key] = waiter
+            self.post(wire.Ask(request.key, waiter.terms, request.timeout))
+            if request.timeout is not None:
+                delay = waiter.since + request.timeout - monotonic()
+                waiter.timer = self._loop.call_later(delay, self._time_out, waiter, False)
+
+    def _stop_waiting(self, key: str) -> Waiter | None:
+        if (waiter := self._waiters.pop(key, None)) is not None and waiter.timer is not None:
+            waiter.timer.cancel()
+        return waiter
+
+    def _time_out(self, waiter: Waiter, late: bool) -> None:
+        if self.outage is None and not late:
+            waiter.timer = self._loop.call_later(LATE_SECONDS, self._time_out, waiter, True)
+            return
+        key = waiter.ticket.request.key
+        self.post(wire.Release(key, None))
+        self.take(wire.Denied(key, "timeout", self.outage or Disconnected("the server does not answer")))
+        self.wake()
+
+    def connected(self) -> None:
+        """Repeats the whole state. Holders go first, so that the limit on open requests never falls on them."""
+        self.outage = None
+        for key, ticket in tuple(self._holders.items()):
+            reports = list(self._reports(key, ticket))
+            if all(len(report) <= MAX_MESSAGE_BYTES for report in reports):
+                self.outbox += reports
+            else:
+                self.take(wire.Revoked(key, Disconnected("the lease names too many units to be reported")))
+        for key, waiter in self._waiters.items():
+            timeout = waiter.ticket.request.timeout
+            self.post(wire.Ask(key, waiter.terms, timeout and max(0, waiter.since + timeout - monotonic())))
+
+    def _reports(self, key: str, ticket: Ticket) -> Iterator[bytes]:
+        grant, request = ticket.answer, ticket.request
+        assert isinstance(grant, LeaseGranted)
+        for member in sorted(ticket.held.copy()):
+            terms = write_terms(request, request.members[member : member + 1])
+            yield json.encode(wire.Report(key, member, terms, grant.placements[member]))
+
+    def disconnected(self, reason: Disconnected) -> None:
+        self.outage = reason
+        self.outbox.clear()
+        while self._snapshots:
+            self._snapshots.popleft()[1].set_exception(SchedulerClosed(self.closed or reason))
+
+    def take(self, message: wire.FromServer) -> None:
+        """Call `wake` after a run of these."""
+        if isinstance(message, wire.Granted | wire.Denied):
+            if (waiter := self._stop_waiting(message.key)) is not None:
+                waiter.ticket.answer = self._answer(waiter, message)
+                self._answered[waiter.loop].append(waiter.ticket)
+        elif isinstance(message, wire.Described):
+            while self._snapshots and self._snapshots[0][0] <= message.number:
+                self._snapshots.popleft()[1].set_result(message.snapshot)
+        elif isinstance(message, wire.Revoked) and (ticket := self._holders.get(message.key)) is not None:
+            ticket.revoke(message.reason)
+
+    def _answer(self, waiter: Waiter, message: wire.Granted | wire.Denied) -> LeaseGranted | LeaseError:
+        key, request = message.key, waiter.ticket.request
+        if isinstance(message, wire.Granted):
+            self._holders[key] = waiter.ticket
+            return LeaseGranted(self.partition, key, message.queue, message.placements, monotonic() - waiter.since)
+        self.open.pop(key, None)
+        if message.verdict is None:
+            return SchedulerClosed(message.reason)
+        waited = request.timeout or 0
+        return error_for(
+            LeaseDenied(self.partition, key, message.verdict, message.reason, waited, message.holders), request
+        )
+
+    def wake(self) -> None:
+        """One call for each loop. Every call gives up the GIL, which a busy loop then keeps for milliseconds."""
+        while self._answered:
+            loop, tickets = self._answered.popitem()
+            if loop is None:
+                _wake(tickets)
+            else:
+                with suppress(RuntimeError):  # It has closed.
+                    loop.call_soon_threadsafe(_wake, tickets)
+
+    def revoke_all(self, reason: AnyReason) -> int:
+        """Gives how many were not revoked before."""
+        unaware = [ticket for ticket in self._holders.values() if ticket.revocation is None]
+        for ticket in unaware:
+            ticket.revoke(reason)
+        return len(unaware)
+
+    def close(self, reason: AnyReason) -> None:
+        self.closed = self.closed or reason
+        super().close(self.closed)
+        for key in tuple(self._waiters):
+            self._stop_waiting(key)
+        self._holders.clear()
+        self._take_inbox()
+
+
+def _wake(tickets: list[Ticket]) -> None:
+    for ticket in tickets:
+        if (event := ticket.waiter) is not None:
+            event.set()
