@@ -27,6 +27,8 @@ from tests.kubernetes.control_plane import ControlPlane, Process, path_of
 
 POD_CORES = 1
 NODE_CORES = 8
+# Events are not parsed, because the watcher shares the processors with what it measures.
+EVENT = re.compile(r'"name":"(pod-\d+)".*?"resourceVersion":"(\d+)"')
 
 
 class Run(NamedTuple):
@@ -41,6 +43,21 @@ def in_parallel(work: Callable[[int], object], indices: Iterable[int]) -> None:
         list(pool.map(work, indices))
 
 
+def watch_bindings(plane: ControlPlane, namespace: str, version: str, instants: dict[str, float], pods: int) -> str:
+    """Notes when each pod is first seen bound, and returns the version to resume from."""
+    query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 30}
+    with plane.http.stream("GET", path_of("pods", namespace), params=query) as watch:
+        for line in watch.raise_for_status().iter_lines():
+            if not (event := EVENT.search(line)):
+                sys.exit(f"the watch has failed: {line}")
+            name, version = event.groups()
+            if '"nodeName":"' in line:
+                instants.setdefault(name, time.perf_counter())
+                if len(instants) == pods:
+                    break
+    return version
+
+
 def run_once(plane: ControlPlane, namespace: str, scheduler: str, launch: Callable[[], Process], pods: int) -> Run:
     plane.create("namespaces", {"metadata": {"name": namespace}})
 
@@ -49,20 +66,16 @@ def run_once(plane: ControlPlane, namespace: str, scheduler: str, launch: Callab
         plane.create("pods", pod, namespace)
 
     in_parallel(create, range(pods))
-    path = path_of("pods", namespace)
-    query = {"watch": "true", "resourceVersion": plane.call("GET", path, limit=1)["metadata"]["resourceVersion"]}
+    version = plane.call("GET", path_of("pods", namespace), limit=1)["metadata"]["resourceVersion"]
     instants: dict[str, float] = {}
-    with plane.http.stream("GET", path, params=query) as watch:
-        launched = time.perf_counter()
-        with launch():
-            for line in watch.iter_lines():  # Not parsed: the watcher shares the processors with what it measures.
-                if '"nodeName":"' in line and (name := re.search(r'"name":"(pod-\d+)"', line)):
-                    instants.setdefault(name[1], time.perf_counter())
-                    if len(instants) == pods:
-                        break
+    launched = time.perf_counter()
+    with launch() as process:
+        while len(instants) < pods:  # Under load the server ends a watch.
+            process.check_alive()
+            version = watch_bindings(plane, namespace, version, instants, pods)
     load = Counter(pod["spec"].get("nodeName") for pod in plane.list("pods", namespace))
-    if len(instants) < pods or None in load or max(load.values()) * POD_CORES > NODE_CORES:
-        sys.exit(f"{scheduler}: the watch ended early, a pod is unbound, or a node is overbooked")
+    if None in load or max(load.values()) * POD_CORES > NODE_CORES:
+        sys.exit(f"{scheduler}: a pod is unbound, or a node is overbooked")
     events = len(plane.list("events", namespace))
     in_parallel(lambda index: plane.delete("pods", f"pod-{index}", namespace), range(pods))
     first, last = min(instants.values()), max(instants.values())

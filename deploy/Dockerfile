@@ -5,6 +5,7 @@ RUN python -m venv /opt/apportion && /opt/apportion/bin/pip install --no-cache-d
 
 FROM python:3.11-slim
 COPY --from=build /opt/apportion /opt/apportion
+ENV HOME=/nonexistent
 USER 65532:65532
 ENTRYPOINT ["/opt/apportion/bin/apportion"]
 CMD ["kubernetes"]

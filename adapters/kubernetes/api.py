@@ -9,6 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any, Final
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import msgspec
@@ -142,4 +144,9 @@ async def _credentials(kubeconfig: str | None) -> Configuration:
         await load_kube_config(kubeconfig, client_configuration=configuration, persist_config=False)
     if not configuration.host:
         raise ValueError("it names no server")
+    # Left to itself, aiohttp looks for a proxy and a .netrc in a thread for every request.
+    configuration.trust_env = False
+    server = urlsplit(configuration.host)
+    if not configuration.proxy and not proxy_bypass(server.netloc):
+        configuration.proxy = getproxies().get(server.scheme)
     return configuration

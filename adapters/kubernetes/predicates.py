@@ -7,10 +7,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import Final
 
+import msgspec
+
 from apportion.adapters.kubernetes.neighbours import Neighbours
 from apportion.adapters.kubernetes.nodes import Check, Nodes, node_refusal
 from apportion.adapters.kubernetes.objects import ApiPod, Claim, Node, Object, StorageClass, Volume
-from apportion.adapters.kubernetes.placed import Placed, claims_of
+from apportion.adapters.kubernetes.placed import Placed, claims_of, host_ports, kind_of
 from apportion.adapters.kubernetes.volumes import Choice, Volumes
 from apportion.core.messages import Phase, Refusal
 
@@ -50,8 +52,11 @@ class PodPredicates:
         self._retry = retry
         self._refused_on: set[Input] = set()
         self._latest: tuple[ApiPod, list[Check]] | None = None
+        self._answers: dict[bytes, Collection[str] | Refusal] = {}
+        """Of the pre-filter, until anything changes: a backlog of replicas then costs one pass over the nodes."""
 
     def changed(self, what: Input) -> None:
+        self._answers.clear()
         self._latest = None
         if what in self._refused_on:
             self._refused_on.clear()
@@ -60,6 +65,14 @@ class PodPredicates:
     def pre_filter(self, app: str, key: str) -> Collection[str] | Refusal:
         if (pod := self._pods.get(key)) is None:
             return POD_GONE
+        spec, claims = pod.spec, claims_of(pod)
+        rules = (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints, host_ports(pod))
+        question = msgspec.json.encode((kind_of(pod), rules, claims and pod.uid))
+        if (answer := self._answers.get(question)) is None:
+            answer = self._answers[question] = self._feasible(pod)
+        return answer
+
+    def _feasible(self, pod: ApiPod) -> Collection[str] | Refusal:
         nodes = self.nodes.by_name
         passed, refused = self.nodes.suiting(pod.spec)
         if checks := self._checks(pod):
@@ -112,6 +125,7 @@ class PodPredicates:
             self.changed(Input.PODS)
 
     def forget(self, uid: str) -> None:
+        self._answers.clear()  # Pods that come and go unbound would otherwise fill it.
         self.volumes.chosen.pop(uid, None)
         if self.placed.remove(uid):
             self.changed(Input.PODS)

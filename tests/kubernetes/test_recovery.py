@@ -7,13 +7,13 @@ import signal
 import pytest
 
 from tests.kubernetes.control_plane import eventually
-from tests.kubernetes.manifests import YK
+from tests.kubernetes.manifests import YK, named
 from tests.kubernetes.test_gangs_and_preemption import gang, placeholders
 
 pytestmark = pytest.mark.kubernetes
 
 NODES = [f"n{index}" for index in range(10)]
-SLOW = {"kubernetes.qps": "10", "kubernetes.burst": "12"}
+SLOW = {"kubernetes.qps": "6", "kubernetes.burst": "12"}
 QUOTA = """
 partitions:
   - name: default
@@ -125,6 +125,20 @@ def test_a_gang_survives_sigkill_while_it_gathers_and_while_it_runs(cluster):
     cluster.start()
     cluster.await_agreement()
     assert placeholders(cluster) == {}
+
+
+def test_at_start_no_pod_takes_quota_or_room_that_a_younger_running_pod_holds(cluster):
+    cluster.add_nodes("n1", cpu="12")
+    cluster.add_nodes("n2", cpu="1")
+    cluster.add_pod("a-over-quota", app="early", queue="root.capped")
+    cluster.add_pod("b-daemon", app="daemons", queue="root.open", owner="DaemonSet", affinity=named("n1"))
+    cluster.add_pod(
+        "c-running", "12", app="late", queue="root.capped", nodeName="n1", owner="DaemonSet", affinity=named("n1")
+    )
+    cluster.start(queues=QUOTA)
+    cluster.await_event("a-over-quota", "Informational")
+    eventually(lambda: cluster.nodes()["n1"]["isReserved"])
+    assert cluster.allocations() == cluster.bound() == {"c-running": "n1"}
 
 
 def test_running_pods_are_counted_whatever_is_wrong_with_them(cluster):

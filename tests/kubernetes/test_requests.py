@@ -8,7 +8,7 @@ import pytest
 from structlog import get_logger
 from structlog.testing import capture_logs
 
-from apportion.adapters.kubernetes.api import Api
+from apportion.adapters.kubernetes.api import Api, ApiError
 from apportion.adapters.kubernetes.binding import Binder, GaveUp
 from apportion.adapters.kubernetes.mirror import Mirror
 from apportion.adapters.kubernetes.objects import ApiPod, Object, Part
@@ -93,6 +93,16 @@ async def test_a_binding_is_given_up_after_its_retries(cluster, monkeypatch):
         with capture_logs() as logs, pytest.raises(GaveUp, match="Unauthorized"):
             await Binder(api, None, None, 1, get_logger()).bind(task_pod(cluster, uid), "n1", [])
     assert len(logs) == 8
+
+
+async def test_credentials_are_read_again_when_they_are_refused(plane, monkeypatch):
+    monkeypatch.setattr("apportion.adapters.kubernetes.api.CREDENTIALS_MIN_AGE", 0)
+    kubeconfig = plane.write_kubeconfig("rotated", "expired")
+    async with Api.connect(kubeconfig) as api:
+        kubeconfig.write_text(plane.kubeconfig.read_text())
+        with pytest.raises(ApiError, match="Unauthorized"):
+            await api.request("GET", path_of("nodes"))
+        assert b"NodeList" in await api.request("GET", path_of("nodes"))
 
 
 async def test_a_write_decided_on_a_stale_pod_changes_nothing(cluster, api):

@@ -100,6 +100,18 @@ def test_a_volume_is_taken_from_the_allocation_until_it_is_given_up():
     assert world.feasible("rival") == "ab"
 
 
+def test_replicas_share_an_answer_of_the_pre_filter_until_something_changes():
+    case = CASES["anti-affinity"]
+    world = World(case)
+    world.add("replica", **case.pod)
+    world.add("elsewhere", away=True, **case.pod)
+    answer = world.predicates.pre_filter("app", "probe")
+    assert world.predicates.pre_filter("app", "replica") is answer
+    assert world.predicates.pre_filter("app", "elsewhere") == set("abcd")
+    world.predicates.forget("other-0")
+    assert world.predicates.pre_filter("app", "replica") == set("abcd")
+
+
 def test_an_allocation_that_no_longer_passes_is_not_assumed():
     assert World(CASES["host port"]).predicates.assume("probe", "a") == Refusal("a host port is in use")
 
