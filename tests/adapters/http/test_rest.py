@@ -5,7 +5,6 @@ from urllib.parse import quote
 import pytest
 import yaml
 from fastapi import FastAPI
-from starlette.testclient import TestClient
 
 from apportion.actors.clock import VirtualClock
 from apportion.adapters.http import render, source
@@ -54,11 +53,11 @@ async def test_it_mounts_under_a_prefix_and_keeps_its_own_errors(client_of):
     assert (await client.get("/ops/sched/ws/v1/metrics")).status_code == 503
 
 
-async def test_it_may_be_served_from_another_thread_than_the_scheduler():
+async def test_it_may_be_served_from_another_thread_than_the_scheduler(client_of):
     async with Scheduler(capacity={"gpu": 2}) as scheduler, scheduler.lease({"gpu": 1}):
-        client = TestClient(asgi_app(scheduler))
+        client = client_of(asgi_app(scheduler))
         for path, expected in ((f"{P}/nodes", '"allocated":{"gpu":1}'), ("/ws/v1/metrics", 'state="active"} 1')):
-            assert expected in (await asyncio.to_thread(client.get, path)).text
+            assert expected in (await asyncio.to_thread(asyncio.run, client.get(path))).text
 
 
 async def test_every_route_needs_the_token(client_of):
