@@ -51,7 +51,7 @@ class Groups:
 
     def postpone(self, user: str, subject: str, message: Request) -> bool:
         """Whether the message has to wait for a look-up, which is then under way."""
-        resolver, partition = self._resolver, self._partition
+        resolver, partition, log = self._resolver, self._partition, self._runtime.log
         if resolver is None or (user in self._known and self._known[user][0] > self._runtime.now):
             return False
         if user not in self._waiting:
@@ -60,7 +60,8 @@ class Groups:
             def look_up() -> GroupsResolved:
                 try:
                     groups: tuple[str, ...] | None = tuple(map(str, resolver(user)))
-                except Exception:
+                except Exception as error:
+                    log.warning("the group resolver failed", user=user, error=repr(error))
                     groups = None
                 return GroupsResolved(user, groups, partition=partition, rm=ANY_RM)
 

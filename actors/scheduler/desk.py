@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from apportion.actors import internal as mail
 from apportion.actors.runtime import Address, Runtime, Timer
+from apportion.core.events import EventKind
 from apportion.core.lease_messages import Holder, Verdict
 from apportion.core.ledger.checks import Checks
 from apportion.core.ledger.entries import AskEntry, LeaseEntry, NodeEntry
@@ -47,12 +48,19 @@ class Desk:
         ledger, app = self.ledger, ask.app
         if ask.reserved is not None:
             self.unreserve(ask, "allocated")
+        if ask.over_quota is not None:  # The review looks only at asks that still wait.
+            self._report_fit(ask)
         ledger.unpend(ask)
         ledger.occupy(ask, node)
         ledger.charge(ask)
         if ask.spec.placeholder:
             ledger.start(app)
         self.nodes[node.id].send(mail.Commit(ask.spec, ask.created, self.apps[app.id]))
+
+    def _report_fit(self, ask: AskEntry) -> None:
+        app, quota, ask.over_quota = ask.app, ask.over_quota, None
+        facts = {"app": app.id, "queue": app.queue.path, "user": app.user, "resources": ask.resources}
+        self.runtime.emit(EventKind.QUOTA_AVAILABLE, self.partition, name=ask.spec.key, detail=quota, **facts)
 
     def replace(self, ask: AskEntry, placeholder: AskEntry, elsewhere: NodeEntry | None) -> None:
         owner = self.apps[ask.app.id]

@@ -25,7 +25,7 @@ def review(ledger: Ledger) -> Iterator[tuple[AskEntry, Quota | None, bool]]:
     """
     spoken_for: dict[Quota, Tally] = {}
     for app in walk(ledger.root):
-        counts_misses = app.queue.spec.policy.backoff_misses
+        counts_misses = app.queue.spec.policy.backoff_misses and ledger.capacity  # With no capacity, no pass runs.
         for quota in app.limits:
             spoken_for.setdefault(quota, dict(quota.used))
         for ask in sorted(filter(is_reached, ledger.pending_asks([app])), key=lambda each: each.order):
