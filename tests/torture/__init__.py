@@ -1,0 +1,1 @@
+"""Seeded random abuse of the real actors on a virtual clock, with every invariant checked after every step."""
