@@ -73,7 +73,10 @@ class LeasePass:
 
     def _nodes_for(self, lease: LeaseEntry) -> list[NodeEntry] | None:
         if len(lease.members) > 1:
-            return self._place_gang(lease, None)
+            nodes = self._place_gang(lease, None)
+            if nodes is None and lease.request.timeout == 0 and (plan := self._ledger.pools.packing(lease)):
+                return self._place_gang(lease, plan)  # A try makes no claim, which is what finds another way to fit.
+            return nodes
         need = lease.total
         for node in self._roomy(lease, need):
             if not node.claims or self._clears_claims(lease, node, [need]):

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from apportion.core.ledger.entries import AskEntry, NodeEntry
 from apportion.core.ledger.ranking import Key
+from apportion.core.messages import UnitName
 from apportion.core.resources import Amounts, total
 from apportion.core.room import Room
 
@@ -48,6 +49,22 @@ class Candidate:
 def _newness(ask: AskEntry) -> Key:
     # Leases that arrive together have one age, and their keys mean nothing to a user.
     return (-ask.created, -ask.order[2] if ask.lease else 0, ask.spec.key, ask.app.id)
+
+
+def unit_by_unit(node: NodeEntry, need: Amounts, candidates: list[Candidate]) -> list[Candidate]:
+    """First the holders of each named unit that would have room without them, together. Then the rest, in order."""
+    holders: dict[tuple[str, UnitName], list[tuple[Candidate, int]]] = {}
+    for candidate in candidates:
+        for member in candidate.on(node):
+            for kind, names in member.units.items():
+                for name in names if kind in need else ():
+                    holders.setdefault((kind, name), []).append((candidate, member.resources[kind]))
+    first = []
+    for (kind, name), shares in holders.items():
+        devices = node.room.devices[kind]
+        if devices.used[name] - sum(amount for _, amount in shares) <= max(0, devices.one - need[kind]):
+            first += [candidate for candidate, _ in shares]
+    return list(dict.fromkeys(first + candidates))
 
 
 def size_order(size: Amounts, scale: Amounts, kinds: Iterable[str]) -> list[float]:

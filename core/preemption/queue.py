@@ -13,7 +13,7 @@ from apportion.core.ledger.entries import AskEntry, LeaseEntry, NodeEntry, Queue
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.trial import Trial, node_for_placeholder, pending_placeholders
-from apportion.core.preemption.candidates import Candidate, Candidates, victims_of
+from apportion.core.preemption.candidates import Candidate, Candidates, unit_by_unit, victims_of
 from apportion.core.preemption.guarantees import Guarantees, fence, priority_bar
 from apportion.core.resources import NOTHING, Amounts, Tally, add
 
@@ -137,10 +137,18 @@ class Attempt:
         return {*node.room.lacking(self._need), *(kind for short in self._short.values() for kind in short)}
 
     def _victims_on(self, node: NodeEntry, candidates: list[Candidate]) -> list[Candidate] | None:
+        ordered = _in_order(candidates)
+        taken = self._first_enough(node, ordered)
+        if taken is None and any(node.room.devices[kind].shared for kind in node.room.units):
+            # Shares of many different units can use up the guarantee before any one unit is free.
+            return self._first_enough(node, unit_by_unit(node, self._need, ordered))
+        return taken
+
+    def _first_enough(self, node: NodeEntry, candidates: list[Candidate]) -> list[Candidate] | None:
         scratch, room, lacked = Guarantees(self._ask), node.room.copy(), self._lacked(node)
         lacking = room.lacking(self._need)
         taken, spare = [], []
-        for candidate in _in_order(candidates):
+        for candidate in candidates:
             if not candidate.frees(node, lacking):
                 spare.append(candidate)
             elif scratch.allows(candidate, lacked):
