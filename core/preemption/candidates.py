@@ -8,7 +8,7 @@ from typing import TypeAlias
 from apportion.core.ledger.entries import AskEntry, NodeEntry
 from apportion.core.ledger.ranking import Key
 from apportion.core.messages import UnitName
-from apportion.core.resources import Amounts, total
+from apportion.core.resources import Amounts, scale_of, total
 from apportion.core.room import Room
 
 Test: TypeAlias = Callable[[AskEntry], bool]
@@ -40,6 +40,9 @@ class Candidate:
 
     def frees(self, node: NodeEntry, lacking: Collection[str]) -> bool:
         return any(kind in member.resources for member in self.on(node) for kind in lacking)
+
+    def shares_a_unit(self, node: NodeEntry) -> bool:
+        return any(each.resources[kind] < scale_of(kind) for each in self.on(node) for kind in each.units)
 
     def leave(self, node: NodeEntry, room: Room) -> None:
         for member in self.on(node):

@@ -139,7 +139,7 @@ class Attempt:
     def _victims_on(self, node: NodeEntry, candidates: list[Candidate]) -> list[Candidate] | None:
         ordered = _in_order(candidates)
         taken = self._first_enough(node, ordered)
-        if taken is None and any(node.room.devices[kind].shared for kind in node.room.units):
+        if taken is None and any(each.shares_a_unit(node) for each in ordered):
             # Shares of many different units can use up the guarantee before any one unit is free.
             return self._first_enough(node, unit_by_unit(node, self._need, ordered))
         return taken
@@ -170,7 +170,7 @@ class Attempt:
 
     def _only_useful(self, node: NodeEntry, taken: list[Candidate]) -> list[Candidate]:
         """Spares those that hold a share of a unit other than the ones that came free."""
-        if not any(node.room.devices[kind].shared for kind in node.room.units):
+        if not any(each.shares_a_unit(node) for each in taken):
             return taken
         for candidate in taken[::-1]:
             others, room = [each for each in taken if each is not candidate], node.room.copy()
