@@ -7,6 +7,7 @@ import heapq
 import time
 from collections.abc import Callable
 from itertools import count
+from math import inf
 from typing import Final, Protocol
 
 from apportion.core.time import SECOND, nanoseconds
@@ -76,6 +77,8 @@ class VirtualClock:
         if seconds <= 0:
             return await asyncio.sleep(0)
         woken = asyncio.Event()
+        if seconds == inf:
+            await woken.wait()
         alarm = self.call_at(self._now + nanoseconds(seconds), woken.set)
         try:
             await woken.wait()
@@ -84,7 +87,7 @@ class VirtualClock:
 
     async def advance(self, seconds: float) -> None:
         """Moves the clock. Schedulers and the tasks of this loop settle now, and at each deadline on the way."""
-        if not 0 <= seconds < float("inf"):
+        if not 0 <= seconds < inf:
             raise ValueError(f"cannot advance the clock by {seconds} s")
         end = self._now + nanoseconds(seconds)
         await self._settle()
@@ -115,7 +118,10 @@ class VirtualClock:
     def call_at(self, instant: int, callback: Callable[[], None]) -> Alarm:
         alarm = _VirtualAlarm(callback)
         self._readings += 1
-        heapq.heappush(self._alarms, (instant, next(self._serial), alarm))
+        if instant <= self._now:
+            alarm.loop.call_soon(alarm.ring)
+        else:
+            heapq.heappush(self._alarms, (instant, next(self._serial), alarm))
         return alarm
 
     def watch(self, busy: Callable[[], bool]) -> Callable[[], None]:

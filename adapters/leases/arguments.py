@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from math import inf
 from numbers import Integral, Real
 from typing import Final, TypeAlias
@@ -79,17 +80,24 @@ def _labelled(labels: object) -> Iterable[tuple[str, object]]:
     return ((text("a label's name", name), value) for name, value in labels.items())
 
 
+def _label_value(name: str, value: object) -> str:
+    return "" if isinstance(value, str) and not value else text(f"label {name!r}", value)
+
+
+def _label_values(name: str, values: object) -> frozenset[str]:
+    if isinstance(values, str | bytes) or not isinstance(values, Collection):
+        return frozenset([_label_value(name, values)])
+    if len(values) > MAX_NAMES:
+        raise invalid(f"label {name!r} may have at most {MAX_NAMES} values")
+    return frozenset(_label_value(name, value) for value in values)
+
+
 def selector_of(labels: Selector) -> Labels:
-    return tuple(
-        sorted(
-            (name, frozenset(texts(f"label {name!r}", [value] if isinstance(value, str) else value)))
-            for name, value in _labelled(labels)
-        )
-    )
+    return tuple(sorted((name, _label_values(name, values)) for name, values in _labelled(labels)))
 
 
 def labels_of(labels: Mapping[str, str]) -> dict[str, str]:
-    return {name: text(f"label {name!r}", value) for name, value in _labelled(labels)}
+    return {name: _label_value(name, value) for name, value in _labelled(labels)}
 
 
 def capacity_of(capacity: Capacity) -> tuple[Resources, Units]:
@@ -99,7 +107,7 @@ def capacity_of(capacity: Capacity) -> tuple[Resources, Units]:
     units: Units = {}
     for kind, names in capacity.items():
         if isinstance(names, Sequence) and not isinstance(names, str | bytes):
-            listed = tuple(names[: MAX_UNITS + 1])
+            listed = tuple(islice(names, MAX_UNITS + 1))
             if len(listed) > MAX_UNITS or not all(type(name) in (int, str) for name in listed):
                 raise invalid(f"the units of {shown(kind)} must be at most {MAX_UNITS} names, each an int or a str")
             amounts[kind] = len(listed)

@@ -91,5 +91,5 @@ def error_for(denial: LeaseDenied, request: RequestLease) -> LeaseError:
     asked = str(total(request.members))
     if len(request.members) > 1:
         asked = f"a gang of {len(request.members)} with {asked}"
-    opening = f"waited {round(denial.waited, 2):g} s for" if denial.verdict == "timeout" else "cannot lease"
+    opening = f"waited {round(denial.waited, 2):.15g} s for" if denial.verdict == "timeout" else "cannot lease"
     return _BY_VERDICT[denial.verdict](denial.reason, f"{opening} {asked}: {denial.reason}", denial.holders)

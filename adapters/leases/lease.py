@@ -18,7 +18,6 @@ from apportion.adapters.leases.tickets import Revocation, Ticket
 from apportion.core.lease_messages import LeaseGranted
 from apportion.core.messages import Units
 from apportion.core.resources import Number, as_numbers
-from apportion.core.time import nanoseconds
 
 
 class Lease:
@@ -151,9 +150,9 @@ class Grace:
             self._loop.call_soon_threadsafe(self._start)
 
     def _start(self) -> None:
-        revocation = self._ticket.revocation
-        if revocation is not None and revocation.deadline is not None and self._alarm is None and not self._over:
-            self._alarm = self._ticket.tickets.clock.call_at(nanoseconds(revocation.deadline), self._scope.cancel)
+        ticket = self._ticket
+        if ticket.revocation is not None and ticket.deadline is not None and self._alarm is None and not self._over:
+            self._alarm = ticket.tickets.clock.call_at(ticket.deadline, self._scope.cancel)
 
     def end(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._over = True

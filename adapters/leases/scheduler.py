@@ -27,6 +27,7 @@ from apportion.core import messages as rm
 from apportion.core.config import Config, ConfigError
 from apportion.core.config.defaults import lease_default
 from apportion.core.lease_messages import LimitWaiting
+from apportion.core.quantities import shown
 from apportion.core.reasons import Closed
 from apportion.core.views import DescribeSnapshot
 
@@ -62,7 +63,7 @@ class Scheduler(Lessor):
             raise invalid(f"max_waiting must be a whole number, 0 or more, not {max_waiting!r}")
         self._max_waiting = max_waiting
         self._clock, self._logger, self._resolver = clock, logger, resolver
-        self._config = self._read(config)
+        self._config = self._read(lease_default() if config is None else config)
         names = [partition.name for partition in self._config.partitions]
         self._partition = rm.DEFAULT_PARTITION if rm.DEFAULT_PARTITION in names else names[0]
         self._local = None if capacity is None else self._node("local", capacity, None)
@@ -71,8 +72,10 @@ class Scheduler(Lessor):
         self._on_start: list[Callable[[Session], None]] = []
         """For other adapters: called once a run is configured, and before it has a node."""
 
-    def _read(self, source: str | PathLike[str] | Config | None) -> Config:
-        config = lease_default() if source is None else source if isinstance(source, Config) else load_config(source)
+    def _read(self, source: str | PathLike[str] | Config) -> Config:
+        if not isinstance(source, str | PathLike | Config):
+            raise ConfigError("config", None, f"give a path or Config.parse(text), not {shown(source)}")
+        config = source if isinstance(source, Config) else load_config(source)
         if problem := config_problem(config, has_resolver=self._resolver is not None):
             raise ConfigError(config.source, None, problem)
         return config
@@ -123,8 +126,10 @@ class Scheduler(Lessor):
 
         Like every change to the nodes, it is in effect on return, and a mistake raises `InvalidRequest`.
         """
-        session = self._tickets()
-        session.add_node(self._node(id, capacity, labels))
+        session, message = self._tickets(), self._node(id, capacity, labels)
+        if session.any_removed:  # A grant on the node that had this name may still be on its way.
+            await session.settled()
+        session.add_node(message)
         await session.settled()
 
     async def update_node(self, id: str, capacity: Capacity) -> None:

@@ -30,7 +30,7 @@ class Session(Tickets):
         self.thread = None
         self.partition = partition
         self.nodes: set[str] = set()
-        self._any_removed = False
+        self.any_removed = False
         self._stranded: dict[str, list[int]] = {}
         """By key, the members that still hold part of a node which was removed and has been added again."""
         self._reported: dict[str, list[Ticket]] = {}
@@ -90,14 +90,14 @@ class Session(Tickets):
 
     def forget_node(self, node: str) -> None:
         self.nodes.discard(node)
-        self._any_removed = True
+        self.any_removed = True
 
     def add_node(self, message: AddNode) -> None:
         """Holders that were revoked when a node of this name was removed keep their part of it until they release."""
         if message.node in self.nodes:
             raise InvalidRequest(reasons.DuplicateNode(message.node))
         self.nodes.add(message.node)
-        stranded = list(self._holders_on(message.node)) if self._any_removed else []
+        stranded = list(self._holders_on(message.node)) if self.any_removed else []
         for ticket, member, _ in stranded:
             self._stranded.setdefault(ticket.request.key, []).append(member)
         reported = [ticket for ticket in self._reported.pop(message.node, ()) if ticket.held]

@@ -12,7 +12,7 @@ from apportion.adapters.leases.errors import LeaseError, SchedulerClosed, error_
 from apportion.core.lease_messages import LeaseDenied, LeaseGranted, LeaseRevoked, ReleaseLease, RequestLease
 from apportion.core.messages import Reply
 from apportion.core.reasons import AnyReason
-from apportion.core.time import SECOND
+from apportion.core.time import SECOND, nanoseconds
 
 
 class Revocation(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Ticket:
     The scheduler's thread sets a result and then reads who waits; a waiter signs in and then reads the result.
     """
 
-    __slots__ = ("answer", "grace", "held", "request", "revocation", "tickets", "waiter", "watchers")
+    __slots__ = ("answer", "deadline", "grace", "held", "request", "revocation", "tickets", "waiter", "watchers")
 
     def __init__(self, tickets: Tickets, request: RequestLease, grace: float | None = None) -> None:
         self.tickets = tickets
@@ -42,6 +42,8 @@ class Ticket:
         self.held = set(range(len(request.members)))
         """The members that have not been released."""
         self.revocation: Revocation | None = None
+        self.deadline: int | None = None
+        """The end of the grace period in nanoseconds, which a float of today's date cannot hold."""
         self.watchers: list[Callable[[], object]] = []
 
     def settle(self, answer: LeaseGranted | LeaseError) -> None:
@@ -51,8 +53,9 @@ class Ticket:
 
     def revoke(self, reason: AnyReason) -> None:
         if self.revocation is None:
-            deadline = None if self.grace is None else self.tickets.clock.now_ns() / SECOND + self.grace
-            self.revocation = Revocation(reason, deadline)
+            if self.grace is not None:
+                self.deadline = self.tickets.clock.now_ns() + nanoseconds(self.grace)
+            self.revocation = Revocation(reason, None if self.deadline is None else self.deadline / SECOND)
             for watcher in tuple(self.watchers):
                 watcher()
 

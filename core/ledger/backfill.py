@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import inf
 
-from apportion.core.ledger.claims import beside, room_of
+from apportion.core.ledger.claims import beside, claims_ahead, room_of
 from apportion.core.ledger.entries import AskEntry, Claim, LeaseEntry, NodeEntry, Place
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.resources import Resources
@@ -42,13 +42,31 @@ def forecast(ledger: Ledger, claim: Claim) -> tuple[float, dict[Place, Room]]:
     if claim.forecast is None or claim.forecast[0] != moment:
         endings = {place: sorted(_endings(ledger, place), key=lambda ending: ending[0]) for place in claim.holds}
         start = max(_earliest(ledger, claim, place, endings[place]) for place in claim.holds)
-        rooms = {place: room_of(place) for place in claim.holds}
-        for place, room in rooms.items():
-            for end, holder in endings[place]:
-                if end <= start:
-                    _leave(room, place, holder)
-        claim.forecast = moment, start, rooms
+        # Stored before the claims ahead are asked, because guarantees can make "ahead" go round in a circle.
+        claim.forecast = moment, start, _rooms_at(start, endings)
+        if (later := max(_blockers(ledger, claim, start), default=start)) > start:
+            claim.forecast = moment, later, _rooms_at(later, endings)
     return claim.forecast[1:]
+
+
+def _blockers(ledger: Ledger, claim: Claim, start: float) -> Iterator[float]:
+    """The starts of the claimants ahead that it could neither end before nor run beside."""
+    duration = claim.lease.request.duration
+    end = inf if duration is None else start + nanoseconds(duration)
+    for place, need in claim.holds.items():
+        for other in claims_ahead(place, claim.lease):
+            theirs, rooms = forecast(ledger, other)
+            if (duration is None or end > theirs) and beside(rooms[place].copy(), place, [other]).lacking(need):
+                yield theirs
+
+
+def _rooms_at(instant: float, endings: dict[Place, list[tuple[int, AskEntry]]]) -> dict[Place, Room]:
+    rooms = {place: room_of(place) for place in endings}
+    for place, room in rooms.items():
+        for end, holder in endings[place]:
+            if end <= instant:
+                _leave(room, place, holder)
+    return rooms
 
 
 def _endings(ledger: Ledger, place: Place) -> Iterator[tuple[int, AskEntry]]:

@@ -9,7 +9,8 @@ from apportion.core import reasons
 from apportion.core.lease_messages import Holder, Labels
 from apportion.core.ledger.accounts import full_slot
 from apportion.core.ledger.checks import full_quota
-from apportion.core.ledger.entries import Account, AskEntry
+from apportion.core.ledger.claims import is_ahead
+from apportion.core.ledger.entries import Account, AskEntry, LeaseEntry, NodeEntry
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.seating import is_held
@@ -49,7 +50,7 @@ class Explainer:
         for member in lease.members if lease else (ask,):
             if (reason := self._about_nodes(member.resources, labels, node, ask)) is not None:
                 return reason
-        if quota is not None:
+        if quota is not None and (lease is None or len(lease.members) > 1):
             kind = over_limit(need, ledger.capacity, quota.used) or ""
             figures = "root", kind, as_number(kind, quota.used.get(kind, 0)), as_number(kind, ledger.capacity[kind])
             return reasons.QueueFull(*figures)
@@ -89,10 +90,27 @@ class Explainer:
             self._by_shape[key] = reason
         return self._by_shape[key]
 
+    def _claimant(self, lease: LeaseEntry) -> LeaseEntry | None:
+        """One whose claim holds it back. What that waits for, it waits for too."""
+        lead, request = lease.members[0], lease.request
+        for claim in self._ledger.claims:
+            for place, amounts in claim.holds.items():
+                if isinstance(place, NodeEntry):
+                    usable = place.matches(request.labels) and request.node in ("", place.id)
+                else:
+                    usable = place in lead.app.limits
+                contested = usable and claim.lease is not lease and not amounts.keys().isdisjoint(lease.total)
+                if contested and is_ahead(claim.lease, lease):
+                    return claim.lease
+        return None
+
     def largest_holders(self, ask: AskEntry, reason: AnyReason) -> tuple[Holder, ...]:
         """The leases that have most of what it lacks, under the quota that stops it or on the nodes that it may use."""
         ledger, lease = self._ledger, ask.lease
         assert lease is not None
+        if isinstance(reason, reasons.BehindClaim) and (claimant := self._claimant(lease)) is not None:
+            lease, ask = claimant, claimant.members[0]
+            reason = self.why(ask)
         kind = getattr(reason, "resource", None) or next(iter(ask.resources))
         quota = (
             full_quota(ask.app, lease.total) if isinstance(reason, reasons.QueueFull | reasons.LimitReached) else None
