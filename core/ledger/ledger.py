@@ -382,6 +382,8 @@ class Ledger:
             for quota in app.limits:
                 for claim in quota.claims:  # The claimant may now be held back here, and must then let its node go.
                     self.reseat(claim.lease.members[0])
+        if self.claims and app.queue.guarantor is not None:
+            self._guarantee_used(app.queue, resources)
         self.backlog.stale_apps[app] = None
         self.version += 1
 
@@ -402,6 +404,8 @@ class Ledger:
             if not alike:
                 del self.holders[resources]
             self.timed.pop(ask, None)
+        if self.claims and app.queue.guarantor is not None:
+            self._guarantee_freed(app.queue)
         self.backlog.stale_apps[app] = None
         self.version += 1
 
@@ -514,6 +518,30 @@ class Ledger:
             self.node_claims.setdefault(claim.shape, claim)
         self.version += 1
 
+    def _guarantee_used(self, leaf: QueueEntry, taken: Resources) -> None:
+        """A claimant that this has put beyond its guarantee no longer holds back those within theirs."""
+        for claim in self.claims:
+            queue, need = claim.lease.members[0].app.queue.guarantor, claim.lease.total
+            if queue is not None and queue in leaf.lineage:
+                left = (queue.spec.guaranteed or NOTHING) - queue.used
+                if any(0 < amount - left.get(kind, 0) <= taken.get(kind, 0) for kind, amount in need.items()):
+                    self._wake_behind(claim)
+
+    def _guarantee_freed(self, leaf: QueueEntry) -> None:
+        """A lease that this has brought within its guarantee may pass claims anywhere."""
+        for queue in leaf.lineage:
+            if queue.pending and queue.spec.guaranteed and not fits(queue.spec.guaranteed, queue.used):
+                for claim in self.claims:
+                    self._wake_behind(claim)
+                return
+
+    def _wake_behind(self, claim: Claim) -> None:
+        for place in claim.holds:
+            if isinstance(place, NodeEntry):
+                self._gained[place] = None
+            open_gate(place.gate)
+        open_gate(claim.gate)
+
     def unclaim(self, lease: LeaseEntry) -> None:
         if (claim := lease.claim) is None:
             return
@@ -521,12 +549,9 @@ class Ledger:
         del self.claims[claim]
         for place in claim.holds:
             del place.claims[claim]
-            if isinstance(place, NodeEntry):
-                self._gained[place] = None
-            open_gate(place.gate)
         if claim.shape is not None:
             if self.node_claims.get(claim.shape) is claim:
                 del self.node_claims[claim.shape]
             open_gate(self.on_unclaim)
-        open_gate(claim.gate)
+        self._wake_behind(claim)
         self.version += 1
