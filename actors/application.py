@@ -25,7 +25,7 @@ from apportion.core.messages import (
 )
 from apportion.core.reasons import AnyReason, NodeRemoved
 from apportion.core.resources import Resources, Tally, add, subtract, total
-from apportion.core.states import COMPLETING_GRACE, TRANSITIONS, AppState, Trigger
+from apportion.core.states import ACCEPTED, COMPLETING, COMPLETING_GRACE, ENDED, RUNNING, TRANSITIONS, AppState, Trigger
 from apportion.core.time import SECOND, nanoseconds
 from apportion.core.views import ApplicationView, DescribeApplications
 
@@ -69,11 +69,11 @@ class Application(Actor):
         if self._grace is not None:
             runtime.cancel(self._grace)
             self._grace = None
-        if state is AppState.COMPLETED or state is AppState.FAILED:
+        if state in ENDED:
             self._finish()
             return
         self._near.scheduler.send(mail.AppMoved(self._id, state))
-        if state is AppState.COMPLETING:
+        if state is COMPLETING:
             self._grace = runtime.send_at(runtime.now + COMPLETING_GRACE, self.address, GRACE_OVER)
 
     @handles(mail.GraceOver)
@@ -128,7 +128,7 @@ class Application(Actor):
         work = self._work[ask.key] = Work(ask, created)
         if self.runtime.listeners:
             self._emit(EventKind.ASKED, work)
-        if self._state is not AppState.RUNNING:
+        if self._state is not RUNNING:
             self._fire(Trigger.NEW_WORK)
         return work
 
@@ -148,7 +148,7 @@ class Application(Actor):
     def _committed(self, message: mail.Committed) -> None:
         work = self._work[message.key]
         self._allocate(work, message.node, message.address, message.units)
-        if self._state is AppState.ACCEPTED:
+        if self._state is ACCEPTED:
             self._fire(Trigger.STARTED)
 
     def _allocate(self, work: Work, node: str, address: Address, units: Units) -> None:

@@ -115,6 +115,26 @@ def subtract(tally: Tally, amounts: Amounts) -> None:
             tally.pop(kind, None)
 
 
+def add_to_each(tallies: Iterable[Tally], amounts: Amounts) -> None:
+    """For amounts above zero, and tallies that are never below it."""
+    for kind, amount in amounts.items():
+        for tally in tallies:
+            if kind in tally:
+                tally[kind] += amount
+            else:
+                tally[kind] = amount
+
+
+def subtract_from_each(tallies: Iterable[Tally], amounts: Amounts) -> None:
+    """Undoes `add_to_each`."""
+    for kind, amount in amounts.items():
+        for tally in tallies:
+            if left := tally[kind] - amount:
+                tally[kind] = left
+            else:
+                del tally[kind]
+
+
 def total(parts: Iterable[Amounts]) -> Resources:
     tally: Tally = {}
     for part in parts:

@@ -26,6 +26,13 @@ class AppState(StrEnum):
     EXPIRED = "Expired"
 
 
+# On Python 3.11, looking a member up on its enum costs as much as a call, so the busiest have names of their own.
+ACCEPTED: Final = AppState.ACCEPTED
+RUNNING: Final = AppState.RUNNING
+COMPLETING: Final = AppState.COMPLETING
+ENDED: Final = frozenset({AppState.COMPLETED, AppState.FAILED})
+
+
 class Trigger(StrEnum):
     REJECT = "reject"
     NEW_WORK = "new work"

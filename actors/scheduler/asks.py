@@ -10,6 +10,7 @@ from typing import Final
 
 from apportion.actors import internal as mail
 from apportion.actors.scheduler.desk import Desk
+from apportion.actors.scheduler.lookouts import Lookouts
 from apportion.actors.scheduler.preempting import Preempting
 from apportion.core.events import EventKind
 from apportion.core.ledger.accounts import full_slot
@@ -55,6 +56,9 @@ class AskPasses:
         self._ledger = desk.ledger
         self._checks = desk.checks
         self._preempting = preempting
+        self._lookouts = Lookouts(desk.ledger)
+        self._on_other_choice: Gate = {}
+        """For the ask whose try has just ended in `RESERVATION_REFUSED`."""
 
     # The normal pass
 
@@ -77,8 +81,8 @@ class AskPasses:
             self._park_for_quota(line, ask, outcome)
         elif outcome is Outcome.NO_NODE_NOR_ITS_TURN:
             line.park(ledger.on_change, *self._refusal_gates(ask))
-        elif outcome is Outcome.RESERVATION_REFUSED:  # Any booking can make another node the one to reserve.
-            line.lane.crowd.park(ledger.on_change, self._predicate_gate())
+        elif outcome is Outcome.RESERVATION_REFUSED:
+            line.lane.crowd.park(ledger.on_gain, self._on_other_choice, self._predicate_gate(), need=ask.resources)
         else:
             self._park_for_node(line, ask, None if may_reserve(ledger, ask) else ask.resources)
         return False
@@ -133,6 +137,7 @@ class AskPasses:
                 return Outcome.DECIDED
             else:
                 outcome, on_its_own = Outcome.RESERVATION_REFUSED, True
+                self._on_other_choice = self._lookouts.gate((need, found.feasible, node))
         self._note_refusals(ask, found, on_its_own)
         return Outcome.DECIDED if self._preempting.for_ask(ask) else outcome
 

@@ -97,7 +97,8 @@ class Claiming:
 
     def _bind_all(self, claims: list[Claim]) -> bool:
         ledger = self._ledger
-        return self._bind(claims, ledger.root.priority, bool(ledger.backlog.under_guarantee))
+        left = any(queue.pending and not fits(floor, queue.used) for queue, floor in ledger.guaranteed.items())
+        return self._bind(claims, ledger.root.priority, left)
 
     def _bind_leaf(self, lease: LeaseEntry, claims: list[Claim]) -> bool:
         leaf = lease.members[0].app.queue

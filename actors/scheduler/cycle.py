@@ -39,6 +39,15 @@ class Cycles:
         """True if another cycle has to follow."""
         ledger, preempting = self._ledger, self.preempting
         ledger.wake()
+        if (alone := self.waiting.alone) is not None:
+            if not ledger.pending and ledger.now >= ledger.held_until and self._leases.start_alone(alone):
+                self.waiting.alone = None
+                return True
+            self.waiting.queue_up(alone)
+        if not ledger.pending and not (self._desk.alarms or self.waiting.unjudged or preempting.overdrawn):
+            if ledger.backlog.crowds or len(ledger.backlog.stale_apps) > 1:
+                ledger.backlog.refresh()
+            return False
         version = ledger.version
         if preempting.attempts:
             preempting.next_cycle()
@@ -69,7 +78,7 @@ class Cycles:
                 if line is None:
                     break
                 visits += 1
-                if visit(line, line.asks.top()[-1]) or visits == VISITS_PER_CYCLE:
+                if visit(line, line.asks.heap[0][-1]) or visits == VISITS_PER_CYCLE:
                     return True
         return False
 
@@ -77,8 +86,8 @@ class Cycles:
     def _earlier(pinned: Line | None, other: Line | None) -> Line | None:
         if pinned is None or other is None:
             return pinned or other
-        rival = other.asks.top()[-1].lease
-        return pinned if rival is None or is_ahead(pinned.asks.top()[-1].lease, rival) else other
+        rival = other.asks.heap[0][-1].lease
+        return pinned if rival is None or is_ahead(pinned.asks.heap[0][-1].lease, rival) else other
 
     def _normal(self, line: Line, ask: AskEntry) -> bool:
         return self._asks.normal(line, ask) if ask.lease is None else self._leases.visit(line, ask, ask.lease)

@@ -50,7 +50,8 @@ class Desk:
             self.unreserve(ask, "allocated")
         if ask.over_quota is not None:  # The review looks only at asks that still wait.
             self._report_fit(ask)
-        ledger.unpend(ask)
+        if ask.pending:
+            ledger.unpend(ask)
         ledger.occupy(ask, node)
         ledger.charge(ask)
         if ask.spec.placeholder:

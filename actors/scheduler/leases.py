@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from apportion.actors.scheduler.asks import park_for_slot
 from apportion.actors.scheduler.claiming import Claiming
 from apportion.actors.scheduler.desk import Desk
+from apportion.core.ledger.accounts import full_slot
 from apportion.core.ledger.backfill import can_pass, forecast
 from apportion.core.ledger.backlog import Line
 from apportion.core.ledger.claims import beside, claims_ahead, room_of, share_of
@@ -39,12 +40,26 @@ class LeasePass:
             self._claiming.wait(line, lease, quota)
             if quota or len(lease.members) == 1 or lease.plan is None or not (nodes := self._by_plan(lease)):
                 return ledger.version != version
-        turn = ask.app.turn = next(ledger.serial)
-        for queue in ask.app.queue.lineage:
-            queue.turn = turn
-        for member, node in zip(lease.members, nodes, strict=True):
-            self._desk.allocate(member, node)
+        self._grant(lease, nodes)
         return True
+
+    def start_alone(self, lease: LeaseEntry) -> bool:
+        """Starts a lease that is not in the backlog, if it can start."""
+        lead = lease.members[0]
+        app = lead.app
+        if app.asks.get(lead.spec.key) is not lead or full_slot(app) or (app.limits and self._full_quota(lease)):
+            return False
+        if (nodes := self._nodes_for(lease)) is not None:
+            self._grant(lease, nodes)
+        return nodes is not None
+
+    def _grant(self, lease: LeaseEntry, nodes: list[NodeEntry]) -> None:
+        app = lease.members[0].app
+        turn = app.turn = next(self._ledger.serial)
+        for queue in app.queue.lineage:
+            queue.turn = turn
+        for index, member in enumerate(lease.members):
+            self._desk.allocate(member, nodes[index])
 
     def _full_quota(self, lease: LeaseEntry) -> Quota | None:
         """Root is not among them: the nodes speak for the cluster."""

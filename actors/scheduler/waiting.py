@@ -23,6 +23,8 @@ class Waiting:
         self._desk = desk
         self._ledger = desk.ledger
         self.max_waiting = 100_000
+        self.alone: LeaseEntry | None = None
+        """A lease that arrived while nothing waited. It needs no place in any order unless it fails to start."""
         self.unjudged: list[LeaseEntry] = []
         self._judged = 0
 
@@ -41,10 +43,21 @@ class Waiting:
             self._desk.deny(lease, "invalid", reason)
         elif reason is not None and not request.await_capacity and not isinstance(reason, reasons.NoNodes):
             self._desk.deny(lease, "impossible", reason)
+        elif ledger.pending or self.alone is not None:
+            self.queue_up(lease)
         else:
-            lease.priority = priority_at_root(app.queue, request.priority)
-            for member in members:
-                ledger.pend(member)
+            self.alone = lease
+
+    def queue_up(self, lease: LeaseEntry) -> None:
+        if self.alone is not None:
+            first, self.alone = self.alone, None
+            if first is not lease:
+                self.queue_up(first)
+        lead = lease.members[0]
+        if lead.app.asks.get(lead.spec.key) is lead:  # It may have been withdrawn while it was alone.
+            lease.priority = priority_at_root(lead.app.queue, lease.request.priority)
+            for member in lease.members:
+                self._ledger.pend(member)
             self.unjudged.append(lease)
 
     def judge(self) -> bool:
@@ -94,7 +107,7 @@ class Waiting:
         if unscheduled:
             return True
         if deadlines.entries or "asks" in self._desk.alarms:
-            self._desk.set_alarm("asks", deadlines.top()[0] if deadlines.entries else None)
+            self._desk.set_alarm("asks", deadlines.heap[0][0] if deadlines.entries else None)
         return False
 
     def expire(self) -> None:
@@ -102,7 +115,7 @@ class Waiting:
         ledger = self._ledger
         deadlines = ledger.deadlines
         for _ in range(STEP):
-            if not deadlines.entries or (entry := deadlines.top())[0] > ledger.now:
+            if not deadlines.entries or (entry := deadlines.heap[0])[0] > ledger.now:
                 return
             ask = entry[-1]
             deadlines.discard(ask)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 
@@ -36,6 +37,7 @@ def overview() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # The books are many small, long-lived objects, and this process is ours to tune.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names from files may not fit the terminal's encoding.
     app(prog_name="apportion")

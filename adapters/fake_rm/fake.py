@@ -77,7 +77,7 @@ class FakeRM:
         """Handles the messages in order, with no cycle between them, then runs cycles until nothing changes."""
         runtime = self.system.runtime
         for request in requests:
-            self._echoing = isinstance(request, rm.Release)
+            self._echoing = type(request) is rm.Release
             self.system.post(request)
             runtime.run(cycles=False)
             runtime.now += self._message_time
@@ -91,7 +91,7 @@ class FakeRM:
     def confirmation(self, app: str, key: str) -> rm.Release | None:
         """The message that confirms a held release, if there is one. It is then no longer `unconfirmed`."""
         held = self.unconfirmed.pop((app, key), None)
-        return held and rm.Release(app, key, held.type, partition=held.partition)
+        return None if held is None else rm.Release(app, key, held.type, partition=held.partition)
 
     def confirm(self, app: str, key: str) -> None:
         """Confirms a held release. Raises `KeyError` if there is none."""
@@ -128,7 +128,9 @@ class FakeRM:
 
     def state(self) -> dict[str, Any]:
         """The state in the form of a scenario's `expect`. `released` and `rejected` are since the last call."""
-        apps, queues, allocated, pending, reserved = {}, [], {}, [], {}
+        apps, queues, pending = {}, [], []
+        allocated: dict[str, str] = {}
+        reserved: dict[str, str] = {}
         for partition in self.system.inspect(views.DescribePartitions()):
             prefix = "" if partition.name == DEFAULT_PARTITION else f"{partition.name}/"
             queues += [prefix + queue.spec.path for queue in partition.queues]
@@ -137,7 +139,7 @@ class FakeRM:
                 allocated |= {ask.ask.key: ask.node for ask in app.asks if ask.state == "allocated"}
                 pending += [ask.ask.key for ask in app.asks if ask.state == "pending"]
                 reserved |= {ask.ask.key: ask.reserved for ask in app.asks if ask.reserved}
-        rejected = {name for reply in self.replies[self._reported :] if (name := _rejected_name(reply))}
+        rejected = set(filter(None, map(_rejected_name, self.replies[self._reported :])))
         released, self._released, self._reported = self._released, {}, len(self.replies)
         state = {
             "apps": apps,
@@ -158,7 +160,7 @@ class FakeRM:
 
     def _receive(self, reply: rm.Reply) -> None:
         self.replies.append(reply)
-        if isinstance(reply, rm.Released):
+        if type(reply) is rm.Released:
             if reply.type is not ReleaseType.STOPPED_BY_RM:
                 self._released[reply.key] = reply.type.value
                 if self.hold_releases:

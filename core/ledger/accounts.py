@@ -40,7 +40,7 @@ def payers(app: AppEntry) -> Iterator[tuple[Who, str]]:
 
 def full_slot(app: AppEntry) -> Quota | None:
     """The limit on running applications that holds this one back, if any."""
-    if app.state is AppState.ACCEPTED:
+    if (app.needs_slot or app.accounts) and app.state is AppState.ACCEPTED:
         for quota in app.charged:
             holds_one = app.starting if quota.who == "queue" else app.counted
             if quota.max_apps and not holds_one and quota.running + quota.starting >= quota.max_apps:
@@ -71,6 +71,7 @@ class Accounts:
                 accounts.append(account)
         app.accounts = tuple(accounts)
         app.charged = (*lineage, *accounts)
+        app.usage = tuple(quota.used for quota in app.charged)
         quotas: tuple[Quota, ...] = (*accounts, *lineage[:-1])
         app.limits = tuple(quota for quota in quotas if quota.max is not None)
 

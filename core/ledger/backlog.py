@@ -12,18 +12,10 @@ from typing import Final
 from msgspec import Struct
 
 from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
-from apportion.core.ledger.orders import (
-    LEVEL,
-    MOST_TIED,
-    app_key,
-    ask_key,
-    lifted,
-    more_pending_first,
-    queue_key,
-)
+from apportion.core.ledger.orders import app_key, ask_key, first_of_level, lifted, pinned_key, queue_key
 from apportion.core.ledger.parking import Sleeper
 from apportion.core.ledger.ranking import Ranking
-from apportion.core.resources import Amounts, fits
+from apportion.core.resources import Amounts
 
 RESERVED: Final = 0
 REPLACING: Final = 1
@@ -83,9 +75,9 @@ class Lane(Sleeper):
         """Enters it in its queue's ranking or takes it out, and so on up the tree as far as that matters."""
         crowd, queue = self.crowd, self.queue
         stage = crowd.kind.stage
-        if self.lines.entries and not self.gates and self not in crowd.hidden:
+        if self.lines.heap and not self.gates and self not in crowd.hidden:
             item: Lane | QueueEntry = self
-            key = self.lines.top()[:-2]
+            key = self.lines.heap[0][:-2]
             while True:
                 if (ready := queue.ready.get(stage)) is None:
                     ready = queue.ready[stage] = Ranking()
@@ -134,9 +126,6 @@ class Backlog:
         self.stale_apps: dict[AppEntry, None] = {}
         self.stale_lines: dict[Line, None] = {}
         self.stale_lanes: dict[Lane, None] = {}
-        self.stale_queues: dict[QueueEntry, None] = {}
-        self.under_guarantee: set[QueueEntry] = set()
-        """Queues that have something pending and some of their guarantee left."""
 
     def seat(self, ask: AskEntry, kinds: tuple[Kind, ...]) -> None:
         """Puts an ask in the lines of these kinds, and in no others."""
@@ -195,64 +184,51 @@ class Backlog:
     def first(self, root: QueueEntry, stage: int) -> Line | None:
         """The line whose first ask is next in this pass."""
         while True:
-            if self.stale_apps or self.stale_lines or self.stale_lanes or self.stale_queues:
+            if self.stale_apps or self.stale_lines or self.stale_lanes:
                 self.refresh()
-            ready = root.ready.get(stage)
-            if not self.awake[stage] or ready is None or not ready.entries:
+            if not self.awake[stage] or stage not in root.ready or not (heap := root.ready[stage].heap):
                 return None
-            item: Lane | QueueEntry = root
-            while isinstance(item, QueueEntry):
-                ready = item.ready[stage]
-                entry = ready.top()
-                item = self._first_of_level(item, ready) if entry[0] == 1 and len(ready.entries) > 1 else entry[-1]
-            if not item.crowd.gates:
-                line: Line = item.lines.top()[-1]
+            entry = heap[0]
+            while entry[0]:
+                queue = entry[-1]
+                # Whatever is level with the first entry of a heap, one of the next two is.
+                for rival in heap[1:3]:
+                    if rival[2] == entry[2] and rival[1] == entry[1] and rival[3] == entry[3]:
+                        queue = first_of_level(queue, stage)
+                        break
+                heap = queue.ready[stage].heap
+                entry = heap[0]
+            lane: Lane = entry[-1]
+            if not lane.crowd.gates:
+                line: Line = lane.lines.heap[0][-1]
                 return line
-            item.crowd.hidden[item] = None
-            item.rank()
-
-    @staticmethod
-    def _first_of_level(parent: QueueEntry, ready: Ranking[Lane | QueueEntry]) -> QueueEntry:
-        heap = ready.heap
-        first: QueueEntry = heap[0][-1]
-        level = heap[0][:LEVEL]
-        tied = heap[1][:LEVEL] == level or (len(heap) > 2 and heap[2][:LEVEL] == level)
-        if not tied or len(parent.children) > MOST_TIED:
-            return first
-        equals = [each for each in parent.children.values() if each.priority is not None and each.key[:LEVEL] == level]
-        return next(each for each in more_pending_first(equals) if each in ready.entries)
+            lane.crowd.hidden[lane] = None
+            lane.rank()
 
     def refresh(self) -> None:
         """Brings the keys up to date along the paths that have changed."""
-        lines, lanes, queues = self.stale_lines, self.stale_lanes, self.stale_queues
+        lines, lanes, cluster = self.stale_lines, self.stale_lanes, self._cluster
+        leaves = {}
         for app in self.stale_apps:
-            queue = app.queue
-            queues[queue] = None
-            if (priority := app.priorities.highest) != app.priority:
-                if app.priority is not None:
-                    queue.priorities.remove(app.priority)
-                if priority is not None:
-                    queue.priorities.add(priority)
+            leaves[app.queue] = priority = app.priorities.highest
+            if priority != app.priority:
+                app.queue.priorities.replace(app.priority, priority)
                 app.priority = priority
-            if priority is not None and (key := app_key(app, priority, self._cluster)) != app.key:
+            if priority is not None and (key := app_key(app, priority, cluster)) != app.key:
                 app.key = key
                 for line in app.lines.values():
                     lines[line] = None
         self.stale_apps.clear()
-        for queue in queues:
-            self._rekey(queue)
-        queues.clear()
+        for leaf in leaves:
+            self._rekey(leaf)
         for line in lines:
-            lane = line.lane
-            if line.asks.entries and not line.gates:
-                ask = line.asks.top()[-1]
-                if line.kind.stage == PINNED:
-                    lane.lines.put(line, (0, not ask.lease.urgent, -ask.lease.priority, ask.lease.pinned))
-                else:
-                    lane.lines.put(line, ask_key(ask, line.kind.step))
+            lane, asks = line.lane, line.asks.heap
+            if asks and not line.gates:
+                ask = asks[0][-1]
+                lane.lines.put(line, pinned_key(ask) if line.kind.stage == PINNED else ask_key(ask, line.kind.step))
             else:
                 lane.lines.discard(line)
-                if not line.asks.entries:
+                if not asks:
                     self._close_line(line)
             lanes[lane] = None
         lines.clear()
@@ -260,27 +236,20 @@ class Backlog:
             lane.rank()
         lanes.clear()
 
-    def _rekey(self, leaf: QueueEntry) -> None:
-        for queue in leaf.lineage:
-            inner, parent = queue.priorities.highest, queue.parent
-            priority = None if inner is None else lifted(queue, inner)
+    def _rekey(self, queue: QueueEntry) -> None:
+        while True:
+            priority, parent = queue.priorities.highest, queue.parent
+            if priority is not None and queue.shifts_priority:
+                priority = lifted(queue, priority)
             if parent is None:
                 queue.priority = priority
                 return
             if priority != queue.priority:
-                if queue.priority is not None:
-                    parent.priorities.remove(queue.priority)
-                if priority is not None:
-                    parent.priorities.add(priority)
+                parent.priorities.replace(queue.priority, priority)
                 queue.priority = priority
-            if priority is None:
-                self.under_guarantee.discard(queue)
-                continue
-            key = queue.key = queue_key(queue, parent, priority, self._cluster)
-            for ready in parent.ready.values():
-                if queue in ready.entries:
-                    ready.put(queue, key)
-            if (guaranteed := queue.spec.guaranteed) is None or fits(guaranteed, queue.used):
-                self.under_guarantee.discard(queue)
-            else:
-                self.under_guarantee.add(queue)
+            if priority is not None:
+                key = queue.key = queue_key(queue, parent, priority, self._cluster)
+                for ready in parent.ready.values():
+                    if queue in ready.entries:
+                        ready.put(queue, key)
+            queue = parent

@@ -59,20 +59,21 @@ class Checks:
 
     def scan(self, ask: AskEntry, roomy: Iterable[NodeEntry]) -> NodeEntry | Miss:
         """The first of the nodes with room that is feasible and passes the filter."""
-        feasible, refusals, had_room = None, {}, False
+        feasible, had_room = None, False
+        refusals: dict[str, int] = {}
         if self._predicates is not None:
             try:
                 answer = self._predicates.pre_filter(ask.app.id, ask.spec.key)
-                if isinstance(answer, Refusal):
-                    return Miss(frozenset(), {str(answer.text): 1}, any(True for _ in roomy))
                 if answer:
+                    if isinstance(answer, Refusal):
+                        return Miss(frozenset(), {str(answer.text): 1}, any(True for _ in roomy))
                     feasible = frozenset(answer)
             except Exception as error:
                 raise PredicateError(ask) from error
         for node in roomy:
             had_room = True
             if feasible is None or node.id in feasible:
-                if (text := self.refusal(ask, node, "allocate")) is None:
+                if (refusal := self.answer(ask, node, "allocate", ())) is None:
                     return node
-                refusals[text] = refusals.get(text, 0) + 1
+                refusals[refusal.text] = refusals.get(refusal.text, 0) + 1
         return Miss(feasible, refusals, had_room)

@@ -52,8 +52,9 @@ class Account(Quota):
 
 class QueueEntry(Quota):
     __slots__ = (
-        "apps", "children", "guarantor", "key", "lineage", "over_since", "parent", "pending", "preempting",
-        "priorities", "priority", "promised", "ready", "scale", "spec", "turn", "waiting", "waiting_by_user",
+        "apps", "children", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
+        "preempting", "priorities",
+        "priority", "promised", "ready", "scale", "shifts_priority", "spec", "turn", "waiting", "waiting_by_user",
     )  # fmt: skip
 
     def __init__(self, spec: QueueSpec, parent: QueueEntry | None) -> None:
@@ -65,6 +66,7 @@ class QueueEntry(Quota):
         self.children: dict[str, QueueEntry] = {}
         self.apps: dict[AppEntry, None] = {}
         self.pending: Tally = {}
+        self.pending_up: tuple[Tally, ...] = (self.pending, *parent.pending_up) if parent else (self.pending,)
         self.preempting: Tally = {}
         self.promised: Tally = {}
         """Pending asks that have caused a preemption."""
@@ -74,6 +76,7 @@ class QueueEntry(Quota):
         """The nearest queue of its lineage with a guarantee."""
         self.priorities = Priorities()
         self.priority: int | None = None
+        self.shifts_priority = False
         self.turn = 0
         self.key: Key = ()
         self.ready: dict[int, Ranking[Lane | QueueEntry]] = {}
@@ -98,7 +101,7 @@ class AppEntry:
     __slots__ = (
         "accounts", "asks", "backoff_until", "charged", "counted", "gang_total", "gate", "group", "groups", "id",
         "key", "leases", "limits", "lines", "needs_slot", "placeholders", "priorities", "priority", "queue", "real",
-        "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "turn", "user",
+        "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "turn", "usage", "user",
     )  # fmt: skip
 
     def __init__(
@@ -116,6 +119,8 @@ class AppEntry:
         self.group: str | None = None
         self.accounts: tuple[Account, ...] = ()
         self.charged: tuple[Quota, ...] = queue.lineage
+        self.usage: tuple[Tally, ...] = ()
+        """What each of those has in use."""
         self.limits: tuple[Quota, ...] = ()
         """The quotas with a maximum: accounts first, then from the leaf up, without root."""
         self.needs_slot = False

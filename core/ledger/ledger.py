@@ -19,9 +19,9 @@ from apportion.core.ledger.ranking import Key, Ranking
 from apportion.core.ledger.seating import PREEMPTION_RETRY, kinds_of
 from apportion.core.messages import Ask, Units
 from apportion.core.queues.spec import QueueSpec
-from apportion.core.resources import NOTHING, Resources, Tally, add, fits, subtract
+from apportion.core.resources import NOTHING, Resources, Tally, add, add_to_each, fits, subtract, subtract_from_each
 from apportion.core.room import NO_UNITS
-from apportion.core.states import AppState
+from apportion.core.states import ACCEPTED, RUNNING, AppState
 from apportion.core.time import nanoseconds
 
 
@@ -35,6 +35,7 @@ class Ledger:
         self.serial = count(1)
         self.capacity: Tally = {}
         self.queues: dict[str, QueueEntry] = {}
+        self.guaranteed: dict[QueueEntry, Resources] = {}
         self.apps: dict[str, AppEntry] = {}
         self.nodes = NodeIndex(config)
         self.pools = Pools(self.nodes)
@@ -135,6 +136,11 @@ class Ledger:
         queue.spec = spec
         queue.max = self.capacity if queue.parent is None else spec.max
         queue.max_apps = spec.max_applications
+        queue.shifts_priority = spec.policy.priority_fence or bool(spec.policy.priority_offset)
+        if spec.guaranteed:
+            self.guaranteed[queue] = spec.guaranteed
+        else:
+            self.guaranteed.pop(queue, None)
         queue.guarantor = next((each for each in queue.lineage if each.spec.guaranteed), None)
         queue.scale = {
             kind: top for each in reversed(queue.lineage) for kind, top in (each.spec.max or NOTHING).items()
@@ -147,6 +153,7 @@ class Ledger:
         queue = self.queues.pop(path)
         assert queue.parent is not None
         del queue.parent.children[path]
+        self.guaranteed.pop(queue, None)
 
     def rebind(self, apps: list[AppEntry]) -> None:
         """Works out again all that these applications take from their queues, and tries their asks again."""
@@ -221,7 +228,7 @@ class Ledger:
         del self.apps[app.id], app.queue.apps[app]
 
     def move_app(self, app: AppEntry, state: AppState) -> None:
-        step = (state is AppState.RUNNING) - (app.state is AppState.RUNNING)
+        step = (state is RUNNING) - (app.state is RUNNING)
         app.state = state
         if step:
             for queue in app.queue.lineage:
@@ -230,7 +237,7 @@ class Ledger:
                     open_gate(queue.slot_gate)
             if step > 0 and app.starting:
                 self._set_starting(app, False)
-        if app.needs_slot or state is AppState.ACCEPTED:
+        if app.needs_slot or state is ACCEPTED:
             self._check_slot(app)
         if app.gang_total:
             self._check_gathering(app)
@@ -238,7 +245,7 @@ class Ledger:
 
     def start(self, app: AppEntry) -> None:
         """An Accepted application takes a slot with its first placeholder or reservation."""
-        if app.state is AppState.ACCEPTED:
+        if not app.starting and app.state is ACCEPTED:
             self._set_starting(app, True)
 
     def _set_starting(self, app: AppEntry, starting: bool) -> None:
@@ -261,7 +268,7 @@ class Ledger:
 
     def _check_slot(self, app: AppEntry) -> None:
         """`needs_slot` keeps asks that a queue's limit on applications can hold back in lanes of their own."""
-        accepted = app.state is AppState.ACCEPTED
+        accepted = app.state is ACCEPTED
         needed = accepted and not app.starting and any(queue.max_apps for queue in app.queue.lineage)
         if needed != app.needs_slot:
             app.needs_slot = needed
@@ -272,7 +279,7 @@ class Ledger:
 
     def _check_gathering(self, app: AppEntry) -> None:
         started = app.placeholders or app.reserved_placeholders
-        if started and app.state is AppState.ACCEPTED and not fits(app.gang_total, app.placeholders):
+        if started and app.state is ACCEPTED and not fits(app.gang_total, app.placeholders):
             self.gathering[app] = None
         else:
             self.gathering.pop(app, None)
@@ -301,8 +308,7 @@ class Ledger:
         ask.pending = True
         self.pending += 1
         app.priorities.add(spec.priority)
-        for queue in app.queue.lineage:
-            add(queue.pending, resources)
+        add_to_each(app.queue.pending_up, resources)
         if spec.task_group and not spec.placeholder:
             app.task_groups[spec.task_group].members[ask] = None
         self.backlog.stale_apps[app] = None
@@ -315,8 +321,7 @@ class Ledger:
         ask.pending = False
         self.pending -= 1
         app.priorities.remove(spec.priority)
-        for queue in app.queue.lineage:
-            subtract(queue.pending, resources)
+        subtract_from_each(app.queue.pending_up, resources)
         if spec.task_group and not spec.placeholder:
             del app.task_groups[spec.task_group].members[ask]
         if ask.promised:
@@ -364,9 +369,7 @@ class Ledger:
     def charge(self, ask: AskEntry) -> None:
         app, spec, resources = ask.app, ask.spec, ask.resources
         ask.allocated = True
-        for quota in app.charged:
-            add(quota.used, resources)
-        add(app.placeholders if spec.placeholder else app.real, resources)
+        add_to_each((*app.usage, app.placeholders if spec.placeholder else app.real), resources)
         if not app.counted:
             self._set_counted(app, True)
         if spec.placeholder:
@@ -390,11 +393,10 @@ class Ledger:
     def discharge(self, ask: AskEntry) -> None:
         app, spec, resources = ask.app, ask.spec, ask.resources
         ask.allocated = False
+        subtract_from_each((*app.usage, app.placeholders if spec.placeholder else app.real), resources)
         for quota in app.charged:
-            subtract(quota.used, resources)
             if quota.gate:
                 open_gate(quota.gate)
-        subtract(app.placeholders if spec.placeholder else app.real, resources)
         if spec.placeholder:
             app.task_groups[spec.task_group].replaceable.discard(ask)
             self._check_gathering(app)

@@ -22,8 +22,13 @@ MOST_TIED: Final = 64
 def share(used: Amounts, scale: Amounts, cluster: Amounts) -> float:
     largest = 0.0
     for kind, amount in used.items():
-        whole = scale[kind] if kind in scale else cluster.get(kind)
-        if whole is not None and (ratio := amount / whole if whole else 1.0) > largest:
+        if kind in scale:
+            ratio = amount / scale[kind] if scale[kind] else 1.0
+        elif kind in cluster:
+            ratio = amount / cluster[kind]
+        else:
+            continue
+        if ratio > largest:
             largest = ratio
     return largest
 
@@ -42,7 +47,8 @@ def lifted(queue: QueueEntry, inner: int) -> int:
 
 def priority_at_root(queue: QueueEntry, priority: int) -> int:
     for each in queue.lineage:
-        priority = lifted(each, priority)
+        if each.shifts_priority:
+            priority = lifted(each, priority)
     return priority
 
 
@@ -65,6 +71,20 @@ def more_pending_first(level: Iterable[QueueEntry]) -> Iterator[QueueEntry]:
                 break
 
 
+def first_of_level(first: QueueEntry, stage: int) -> QueueEntry:
+    """The next in a pass of the siblings that are level with `first`, which has the most pending in sum."""
+    parent, level, most = first.parent, first.key[:LEVEL], first.pending
+    assert parent is not None
+    if len(parent.children) > MOST_TIED:
+        return first
+    ready = parent.ready[stage].entries
+    for each, entry in ready.items():
+        if entry[2] == level[2] and entry[:LEVEL] == level and not fits(each.pending, most):  # type: ignore[union-attr]
+            equals = (q for q in parent.children.values() if q.priority is not None and q.key[:LEVEL] == level)
+            return next(queue for queue in more_pending_first(equals) if queue in ready)
+    return first
+
+
 def app_key(app: AppEntry, priority: int, cluster: Amounts) -> Key:
     """For an application of leases, only its standing: each lease has its own priority and age."""
     queue = app.queue
@@ -74,7 +94,9 @@ def app_key(app: AppEntry, priority: int, cluster: Amounts) -> Key:
     shares: Key = ()
     if policy.fair and app.real:
         guaranteed = queue.spec.guaranteed or NOTHING
-        ratios = [amount / (guaranteed.get(kind) or UNIT) for kind, amount in app.real.items()]
+        ratios = []
+        for kind, amount in app.real.items():  # On Python 3.11 a comprehension would cost a call.
+            ratios.append(amount / (guaranteed.get(kind) or UNIT))
         ratios.sort(reverse=True)
         shares = tuple(ratios)
     if policy.sort_by_priority:
@@ -91,6 +113,12 @@ def ask_key(ask: AskEntry, step: int = 0) -> Key:
         urgency, created, serial = ask.order
         return (0, urgency, app.key, created, serial)
     return app.key + (step,) + ask.order  # noqa: RUF005 - twice as fast as unpacking
+
+
+def pinned_key(ask: AskEntry) -> Key:
+    lease = ask.lease
+    assert lease is not None
+    return (0, not lease.urgent, -lease.priority, lease.pinned)
 
 
 def precedes(first: AskEntry, second: AskEntry) -> bool:

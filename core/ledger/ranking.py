@@ -14,7 +14,10 @@ HIGHEST_PRIORITY: Final = 2**31 - 1
 
 
 class Ranking(Generic[Item]):
-    """Items by key, lowest first. An entry is the key, a serial and the item; outdated ones are dropped lazily."""
+    """Items by key, lowest first. An entry is the key, a serial and the item.
+
+    `heap[0]` is always the first entry. Outdated ones further down are dropped when they come up, or are too many.
+    """
 
     __slots__ = ("entries", "heap", "serial")
 
@@ -25,46 +28,42 @@ class Ranking(Generic[Item]):
 
     def put(self, item: Item, key: Key) -> None:
         heap, entries = self.heap, self.entries
-        self.serial += 1
+        self.serial = serial = self.serial + 1
         old = entries.get(item)
-        entries[item] = entry = key + (self.serial, item)  # noqa: RUF005 - twice as fast as unpacking
+        entries[item] = entry = key + (serial, item)  # noqa: RUF005 - twice as fast as unpacking
         if old is None:
             heappush(heap, entry)
-        elif heap[0] is old:
+            return
+        if heap[0] is old:
             heapreplace(heap, entry)
         else:
             heappush(heap, entry)
-            if len(heap) > 2 * len(entries) + 8:
-                self._compact()
+        if len(heap) != len(entries):
+            self._tidy()
 
     def discard(self, item: Item) -> None:
         heap, entries = self.heap, self.entries
-        if (old := entries.pop(item, None)) is None:
-            return
-        if heap[0] is old:
-            heappop(heap)
-        if len(heap) > 2 * len(entries):
-            self._compact()
-
-    def top(self) -> Key:
-        """The first entry. The ranking must not be empty."""
-        heap, entries = self.heap, self.entries
-        entry = heap[0]
-        while entries.get(entry[-1]) is not entry:
-            heappop(heap)
-            entry = heap[0]
-        return entry
+        if entries.pop(item, None) is not None:
+            if heap[0][-1] is item:
+                heappop(heap)
+            if len(heap) != len(entries):
+                self._tidy()
 
     def ordered(self) -> Iterator[Item]:
         """The items that are in it now. The rest are sorted only if the first will not do."""
-        if self.entries:
-            first = self.top()[-1]
+        if self.heap:
+            first = self.heap[0][-1]
             yield first
             yield from [entry[-1] for entry in sorted(self.entries.values()) if entry[-1] is not first]
 
-    def _compact(self) -> None:
-        self.heap[:] = self.entries.values()
-        heapify(self.heap)
+    def _tidy(self) -> None:
+        heap, entries = self.heap, self.entries
+        if len(heap) > 2 * len(entries):
+            heap[:] = entries.values()
+            heapify(heap)
+        else:
+            while entries.get(heap[0][-1]) is not heap[0]:
+                heappop(heap)
 
 
 class Priorities:
@@ -86,6 +85,12 @@ class Priorities:
             heappush(self.heap, -priority)
             self.highest = -self.heap[0]
 
+    def replace(self, old: int | None, new: int | None) -> None:
+        if old is not None:
+            self.remove(old)
+        if new is not None:
+            self.add(new)
+
     def remove(self, priority: int) -> None:
         counts = self.counts
         if counts[priority] > 1:
@@ -93,8 +98,10 @@ class Priorities:
             return
         del counts[priority]
         heap = self.heap
-        if len(heap) > 2 * len(counts):
-            heap[:] = sorted(-each for each in counts) if counts else ()
+        if not counts:
+            heap.clear()
+        elif len(heap) > 2 * len(counts):
+            heap[:] = sorted(-each for each in counts)
         while heap and -heap[0] not in counts:
             heappop(heap)
         self.highest = -heap[0] if heap else None

@@ -7,42 +7,40 @@ from collections.abc import Iterable
 from apportion.core.ledger.checks import Checks, full_quota
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry
 from apportion.core.ledger.ledger import Ledger
-from apportion.core.messages import Units
-from apportion.core.resources import add, fits, subtract, total
+from apportion.core.resources import Tally, add_to_each, fits, subtract_from_each, total
+from apportion.core.room import Room
 from apportion.core.states import AppState
 
 
 class Trial:
-    """Changes room and usage in place, so that the node index serves it too, and undoes it all on leaving the block."""
+    """Changes room and usage in place, so that the node index serves it too, and restores them on leaving the block."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._nodes = ledger.nodes
-        self._placed: list[tuple[AskEntry, NodeEntry, Units]] = []
+        self._rooms: dict[NodeEntry, tuple[Room, dict[AskEntry, None]]] = {}
+        self._tallies: dict[AppEntry, list[tuple[Tally, Tally]]] = {}
         self.gone: dict[AskEntry, None] = {}
 
     def __enter__(self) -> Trial:
         return self
 
     def __exit__(self, *error: object) -> None:
-        touched: dict[NodeEntry, None] = {}
-        for ask, node, units in self._placed:
-            node.room.give(ask.resources, units)
-            self._count(ask, placed=False)
-            touched[node] = None
-            if ask.reserved is not None:
-                ask.reserved.reservations[ask] = touched[ask.reserved] = None
-        for victim in self.gone:
-            assert victim.node is not None
-            victim.node.room.take(victim.resources, victim.units)
-            self._count(victim, placed=True)
-            touched[victim.node] = None
-        for node in touched:
+        for node, before in self._rooms.items():
+            node.room, node.reservations = before
             self._nodes.update(node)
+        for saved in reversed(self._tallies.values()):  # The oldest copy of a shared tally is put back last.
+            for tally, amounts in saved:
+                tally.clear()
+                tally.update(amounts)
 
     def place(self, ask: AskEntry, node: NodeEntry) -> None:
-        self._placed.append((ask, node, node.room.take(ask.resources)))
-        self._count(ask, placed=True)
+        self._save(ask.app, node)
+        node.room.take(ask.resources)
+        add_to_each(ask.app.usage, ask.resources)
+        if ask.promised:
+            subtract_from_each([queue.promised for queue in ask.app.queue.lineage], ask.resources)
         if ask.reserved is not None:
+            self._save(ask.app, ask.reserved)
             del ask.reserved.reservations[ask]
             self._nodes.update(ask.reserved)
         self._nodes.update(node)
@@ -50,19 +48,21 @@ class Trial:
     def evict(self, victims: Iterable[AskEntry]) -> None:
         for victim in victims:
             assert victim.node is not None
+            self._save(victim.app, victim.node)
             self.gone[victim] = None
             victim.node.room.give(victim.resources, victim.units)
-            self._count(victim, placed=False)
+            subtract_from_each(victim.app.usage, victim.resources)
+            if victim.marked:
+                subtract_from_each([queue.preempting for queue in victim.app.queue.lineage], victim.resources)
             self._nodes.update(victim.node)
 
-    @staticmethod
-    def _count(ask: AskEntry, *, placed: bool) -> None:
-        up, down = (add, subtract) if placed else (subtract, add)
-        for quota in ask.app.charged:
-            up(quota.used, ask.resources)
-        if ask.marked or ask.promised:
-            for queue in ask.app.queue.lineage:
-                up(queue.preempting, ask.resources) if ask.marked else down(queue.promised, ask.resources)
+    def _save(self, app: AppEntry, node: NodeEntry) -> None:
+        if node not in self._rooms:
+            self._rooms[node] = node.room, node.reservations
+            node.room, node.reservations = node.room.copy(), node.reservations.copy()
+        if app not in self._tallies:
+            marks = (tally for queue in app.queue.lineage for tally in (queue.promised, queue.preempting) if tally)
+            self._tallies[app] = [(tally, tally.copy()) for tally in (*app.usage, *marks)]
 
 
 def node_for_placeholder(ledger: Ledger, checks: Checks, ask: AskEntry) -> NodeEntry | None:
