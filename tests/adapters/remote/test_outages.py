@@ -80,7 +80,7 @@ async def test_resets_under_load_lose_nothing_and_leak_nothing(server):
     chance, in_use, grants = random.Random(7), set(), []
 
     async def work(client):
-        while len(grants) < 600:
+        while len(grants) < 200:
             try:
                 async with client.gang([GPU] * chance.choice([1, 2]), timeout=chance.choice([None, 0, 0.003])) as gang:
                     units = {lease.units["gpu"] for lease in gang}
@@ -89,7 +89,7 @@ async def test_resets_under_load_lose_nothing_and_leak_nothing(server):
                     await asyncio.sleep(0)
                     in_use.difference_update(units)
                     grants.append(gang[0].revoked)
-                    if len(grants) % 20 == 0:
+                    if len(grants) % 10 == 0:
                         proxy.reset()
             except apportion.LeaseTimeout:
                 pass

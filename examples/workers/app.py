@@ -1,0 +1,53 @@
+"""A web service whose workers share one limit. Four workers with a semaphore of 4 each would run 16 at once.
+
+    apportion serve --capacity gpu=4
+    uvicorn examples.workers.app:app --workers 4
+    curl 'http://127.0.0.1:8000/infer?tenant=ann'
+
+The server grants nothing in its first 10 seconds. Its dashboard is at http://127.0.0.1:9080.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import Route
+
+import apportion
+
+scheduler = apportion.connect(
+    os.environ.get("APPORTION_URL", "http://127.0.0.1:9080"), token=os.environ.get("APPORTION_TOKEN") or None
+)
+
+
+@asynccontextmanager
+async def lifespan(app: Starlette) -> AsyncIterator[None]:
+    async with scheduler:  # Each worker opens a connection of its own.
+        yield
+
+
+async def run_model(gpu: int | str) -> dict[str, float]:
+    started = time.monotonic()
+    await asyncio.sleep(0.05)
+    return {"started": started, "ended": time.monotonic()}
+
+
+async def infer(request: Request) -> JSONResponse:
+    tenant = request.query_params.get("tenant", "anonymous")
+    try:
+        # With a grace period, a worker that loses the server stops using the GPU before another is given it.
+        async with scheduler.lease({"gpu": 1}, user=tenant, timeout=30, grace=1) as lease:
+            (gpu,) = lease.units["gpu"]
+            return JSONResponse({"worker": os.getpid(), "gpu": gpu, **await run_model(gpu)})
+    except apportion.LeaseError as error:
+        return JSONResponse({"error": str(error)}, error.status)
+
+
+app = Starlette(routes=[Route("/infer", infer)], lifespan=lifespan)
