@@ -32,6 +32,7 @@ class Task:
         self._originator = originator
         self._node = ""
         self._release_type = ReleaseType.STOPPED_BY_RM
+        self._has_asked = False
         self._deleting = False
         self._last_wait = ""
         context.wake(pod.uid)
@@ -98,15 +99,18 @@ class Task:
                 self._cluster.bind(self.pod, node)
 
     def released(self, kind: ReleaseType) -> None:
-        """In any other state `STOPPED_BY_RM` is the echo of the task's own release."""
+        """A lost allocation is asked for again with no `Release`, whose echo would look like another loss."""
+        holding = self.state in (TaskState.ALLOCATED, TaskState.BOUND)
+        self._release_type = kind if holding else ReleaseType.STOPPED_BY_RM
         if kind is not ReleaseType.STOPPED_BY_RM:
-            if self.state is not TaskState.SCHEDULING:  # There, the allocation that it concerns is gone already.
-                self._release_type = kind
             self.delete()
         elif self.state is TaskState.ALLOCATED:
-            self.ask_again()
+            self._step(Step.ASK)
+            self._cluster.abandon_binding(self.pod)
+            self._ask()
         elif self.state is TaskState.BOUND:
-            self.start_over()
+            self._step(Step.START_OVER)
+            self._context.wake(self.pod.uid)
 
     def ask_again(self) -> None:
         """Gives up a binding that is under way."""
@@ -154,9 +158,9 @@ class Task:
         """The pod is gone, so only now is a release by the scheduler confirmed."""
         if self.state is TaskState.ALLOCATED:
             self._cluster.abandon_binding(self.pod)
-        if self.state in ASKED:
+        if self._has_asked and self.state is not TaskState.FAILED:
             self._release()
-        elif self.foreign:
+        if self.foreign:
             self._cluster.send(Release("", self.pod.uid))
         if self.state is not TaskState.FAILED:
             self._notify("TaskCompleted", f"{self.pod} has ended")
@@ -164,6 +168,7 @@ class Task:
         self._context.drop(self.pod.uid)
 
     def _ask(self) -> None:
+        self._has_asked = True
         self._cluster.send(requests.ask(self.app, self.pod, originator=self._originator))
 
     def _release(self) -> None:

@@ -195,9 +195,16 @@ def test_a_gang_that_loses_every_placeholder_gathers_again():
     assert members_bound(pods) == 3
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(100))
 def test_whatever_happens_the_books_match_the_pods_and_nothing_is_left(seed):
     random, pods, nodes = Random(seed), start(vcore=3), {"n1"}
+    in_transit = []
+    pods.rm.post = in_transit.append  # As on a cluster, pods change and timers fire while requests are on their way.
+
+    def deliver():
+        batch = in_transit.copy()
+        in_transit.clear()
+        pods.rm.send(*batch)
 
     def add(name):
         app = random.choice("abcd")
@@ -232,6 +239,12 @@ def test_whatever_happens_the_books_match_the_pods_and_nothing_is_left(seed):
                 pods.hold_bindings = not pods.hold_bindings
             case 9 if pods.bindings:
                 pods.finish_binding(random.choice(list(pods.bindings)), succeeds=random.random() < 0.7)
+        if random.random() < 0.5:
+            deliver()
+        if random.random() < 0.7:
+            continue
+        while in_transit:
+            deliver()
         views = pods.rm.system.inspect(DescribeNodes())
         counted = held(pods) | {report.key: report.node for view in views for report, _ in view.foreign}
         replacing = {ask.ask.key for app in live(pods).values() for ask in app.asks if ask.state == "replacing"}
@@ -240,7 +253,10 @@ def test_whatever_happens_the_books_match_the_pods_and_nothing_is_left(seed):
         assert not any(pods[name].node for name in pods.failures if name in pods.pods)
         pods.rm.audit()
 
-    while pods.pods:
-        pods.remove(next(iter(pods.pods)))
+    while pods.pods or in_transit:
+        for name in list(pods.pods):
+            if name in pods.pods:
+                pods.remove(name)
+        deliver()
     pods.rm.wait(120)
     assert (live(pods), held(pods), [pods.tasks.application_state(app) for app in "abcd"]) == ({}, {}, [None] * 4)
