@@ -113,10 +113,10 @@ class Dispatcher:
         self._inline = True
         try:
             self._admit(requests)
-            if self._runtime.run(until=perf_counter() + SLICE_SECONDS):
-                self._set_alarm()
-            else:
+            if not self._runtime.run(until=perf_counter() + SLICE_SECONDS):
                 self.enqueue()
+            elif self._runtime.timers:
+                self._set_alarm()
         except Exception as failure:
             self._fail(failure)
         finally:

@@ -113,9 +113,10 @@ class LeaseApplication(Application):
 
     def _announce_allocation(self, work: Work, units: Units) -> None:
         order = self._orders[work.ask.key]
-        order.placements[work.ask.key] = Placement(work.node, units)
-        if len(order.placements) == len(order.members):
-            placements = tuple([order.placements[ask.key] for ask in order.members])
+        placed = order.placements
+        placed[work.ask.key] = placement = Placement(work.node, units)
+        if len(placed) == len(order.members):
+            placements = (placement,) if len(placed) == 1 else tuple(placed[ask.key] for ask in order.members)
             waited = (self.runtime.now - work.created) / SECOND
             self._near.rm.send(LeaseGranted(self._near.name, order.request.key, self._queue, placements, waited))
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
 from itertools import count
-from typing import Final, TypeAlias
 
 from msgspec import structs
 
@@ -18,6 +16,7 @@ from apportion.actors.node import Node
 from apportion.actors.records import Records
 from apportion.actors.runtime import Actor, Address, Runtime, Timer, handles
 from apportion.actors.scheduler.actor import Scheduler
+from apportion.actors.tenants import Tenant, Tenants
 from apportion.core import messages as rm
 from apportion.core import reasons, validation, views
 from apportion.core.audit import DescribeBooks
@@ -30,13 +29,6 @@ from apportion.core.queues.tree import Placed, QueueTree
 from apportion.core.reasons import AnyReason
 from apportion.core.states import TRANSITIONS, AppState, Trigger
 from apportion.core.time import SECOND
-
-MAX_IDLE_TENANTS: Final = 2_000
-"""Applications of leases that hold and ask for nothing. Beyond it the longest idle ends before its 30 s are over."""
-MAX_ROUTES: Final = 10_000
-
-Tenant: TypeAlias = tuple[str, tuple[str, ...], str]
-"""A user, their groups, and a queue."""
 
 
 class Partition(Actor):
@@ -65,12 +57,7 @@ class Partition(Actor):
         self._records = Records()
         self._expiry: Timer | None = None
         self._sweeping = False
-        self._leases: dict[str, str] = {}
-        self._tenants: dict[Tenant, str] = {}
-        self._tenant_of: dict[str, Tenant] = {}
-        self._routes: dict[Tenant, str] = {}
-        """The application that a lease with this queue name last went to. It holds until the tree changes."""
-        self._idle: OrderedDict[str, None] = OrderedDict()
+        self._tenants = Tenants()
 
     def _choose_resolver(self, config: PartitionConfig) -> None:
         self._groups.use(self._host_resolver or (os_groups if config.resolver == "os" else None))
@@ -81,7 +68,7 @@ class Partition(Actor):
     def _reconfigure(self, message: mail.Reconfigure) -> None:
         self._tree.reload(message.config)
         self._choose_resolver(message.config)
-        self._routes.clear()
+        self._tenants.forget_routes()
         self._scheduler.send(mail.Reconfigured(message.config, self._tree.specs()))
         self._sweep_later()
 
@@ -94,7 +81,7 @@ class Partition(Actor):
     def _sweep(self, _: mail.Sweep) -> None:
         self._sweeping = False
         if removed := self._tree.sweep():
-            self._routes.clear()
+            self._tenants.forget_routes()
             self._scheduler.send(mail.QueuesRemoved(removed))
 
     @handles(mail.Stop)
@@ -198,7 +185,7 @@ class Partition(Actor):
         if not isinstance(placed, Placed):
             return placed
         if placed.changed:
-            self._routes.clear()
+            self._tenants.forget_routes()
             self._scheduler.send(mail.QueuesPlaced(placed.changed))
             self._sweep_later()
         return placed.queue
@@ -235,9 +222,7 @@ class Partition(Actor):
         self._tree.leave(self._queue_of.pop(app))
         self._scheduler.send(mail.AppLeft(app))
         self._sweep_later()
-        if app in self._tenant_of:
-            del self._tenants[self._tenant_of.pop(app)]
-            self._idle.pop(app, None)
+        self._tenants.discard(app)
         if message.record is not None:
             self._keep(message.record)
 
@@ -261,7 +246,7 @@ class Partition(Actor):
 
     @handles(rm.Ask)
     def _ask(self, ask: rm.Ask) -> None:
-        if (app := self._apps.get(ask.app)) is None or ask.app in self._tenant_of:
+        if (app := self._apps.get(ask.app)) is None or ask.app in self._tenants.apps:
             if not self._groups.follow(ask.app, ask):
                 self._reject_ask(ask.app, ask.key, reasons.UnknownApplication(ask.app))
         elif ask.node and ask.node not in self._nodes:
@@ -279,7 +264,7 @@ class Partition(Actor):
 
     @handles(rm.Release)
     def _release(self, message: rm.Release) -> None:
-        if message.app in self._apps and message.app not in self._tenant_of:
+        if message.app in self._apps and message.app not in self._tenants.apps:
             self._apps[message.app].send(message)
         elif message.app:
             self._groups.follow(message.app, message)
@@ -292,7 +277,7 @@ class Partition(Actor):
     def _request_lease(self, request: RequestLease) -> None:
         if problem := validation.lease_problem(request):
             return self._deny(request, "invalid", problem)
-        if request.key in self._leases:
+        if request.key in self._tenants.leases:
             return self._deny(request, "invalid", reasons.BadRequest(f"the key {request.key!r} is in use"))
         for held in request.held:
             if held.node not in self._nodes:
@@ -305,11 +290,9 @@ class Partition(Actor):
         if groups is None and not request.held:
             return self._deny(request, "forbidden", reasons.BadUser(request.user, "is not known to the group resolver"))
         route = (request.user, NOGROUP if groups is None else groups, request.queue)
-        if (app := self._routes.get(route)) not in self._tenant_of and (app := self._route(request, route)) is None:
+        if (app := self._tenants.routed(route) or self._route(request, route)) is None:
             return None
-        assert app is not None
-        self._leases[request.key] = app
-        self._idle.pop(app, None)
+        self._tenants.begin(request.key, app)
         if request.held:
             return self._apps[app].send(mail.AlreadyHeld(request, tuple(self._nodes[h.node] for h in request.held)))
         return self._apps[app].send(request)
@@ -321,17 +304,15 @@ class Partition(Actor):
         if request.held and not isinstance(leaf, QueueSpec):  # Not at first: forcing passes over the default queue.
             leaf = self._place(added, forced=True)
         if not isinstance(leaf, QueueSpec):
-            return self._deny(request, "forbidden", leaf)  # type: ignore[func-returns-value]
+            self._deny(request, "forbidden", leaf)
+            return None
         tenant = (added.user, added.groups, leaf.path)
-        if (app := self._tenants.get(tenant)) is None:
-            while (app := f"leases-{next(self._serial)}") in self._apps:
-                pass
-            self._tenants[tenant], self._tenant_of[app] = app, tenant
+        if (app := self._tenants.by_leaf.get(tenant)) is None:
+            app = next(name for serial in self._serial if (name := f"leases-{serial}") not in self._apps)
+            self._tenants.add(app, tenant)
             self._start(LeaseApplication, structs.replace(added, app=app), leaf.path)
-        if len(self._routes) >= MAX_ROUTES:
-            self._routes.clear()
         if not request.held:
-            self._routes[route] = app
+            self._tenants.remember(route, app)
         return app
 
     def _deny(self, request: RequestLease, verdict: Verdict, reason: AnyReason) -> None:
@@ -341,19 +322,15 @@ class Partition(Actor):
 
     @handles(ReleaseLease)
     def _release_lease(self, message: ReleaseLease) -> None:
-        if (app := self._leases.get(message.key)) is not None:
+        if (app := self._tenants.leases.get(message.key)) is not None:
             self._apps[app].send(message)
         else:
             self._groups.follow(message.key, message)
 
     @handles(mail.LeaseEnded)
     def _lease_ended(self, message: mail.LeaseEnded) -> None:
-        app = self._leases.pop(message.key)
-        if message.idle:
-            self._idle[app] = None
-            if len(self._idle) > MAX_IDLE_TENANTS:
-                oldest = self._idle.popitem(last=False)[0]
-                self._apps[oldest].send(rm.RemoveApplication(oldest))
+        if (oldest := self._tenants.end(message.key, idle=message.idle)) is not None:
+            self._apps[oldest].send(rm.RemoveApplication(oldest))
 
     # Questions
 

@@ -28,7 +28,7 @@ class ReleaseType(StrEnum):
     PLACEHOLDER_REPLACED = "PLACEHOLDER_REPLACED"
 
 
-class Request(Struct, frozen=True, tag_field="op", kw_only=True):
+class Request(Struct, frozen=True, tag_field="op", kw_only=True, gc=False):
     """The base of every message from an RM. An empty partition means `default`."""
 
     partition: str = DEFAULT_PARTITION
@@ -149,7 +149,7 @@ class PredicatesChanged(Request, frozen=True):
     """Asks that a predicate refused are tried again."""
 
 
-class Reply(Struct, frozen=True, tag_field="op"):
+class Reply(Struct, frozen=True, tag_field="op", gc=False):
     """The base of every message to an RM."""
 
     partition: str

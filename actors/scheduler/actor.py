@@ -64,6 +64,14 @@ class Scheduler(Actor):
             self.runtime.cycles.append(self._next_cycle)
         return ledger
 
+    def _amend(self) -> Ledger:
+        """As `_open`, for a change that adds nothing to decide: while nothing waits, no cycle is needed."""
+        ledger = self._ledger
+        if ledger.pending or self._desk.alarms:
+            return self._open()
+        ledger.now = self.runtime.now
+        return ledger
+
     @handles(mail.Cycle)
     def _cycle(self, _: mail.Cycle) -> None:
         ledger = self._ledger
@@ -209,7 +217,7 @@ class Scheduler(Actor):
 
     @handles(mail.AppMoved)
     def _app_moved(self, message: mail.AppMoved) -> None:
-        ledger = self._open()
+        ledger = self._amend()
         ledger.move_app(ledger.apps[message.app], message.state)
         if self._without_slot:
             reports.report_slot(self._desk, ledger.apps[message.app], self._without_slot)
@@ -296,7 +304,7 @@ class Scheduler(Actor):
 
     @handles(mail.Gone)
     def _gone(self, message: mail.Gone) -> None:
-        if (ask := self._find(message.app, message.key)) is not None:
+        if (ask := self._amend().apps[message.app].asks.get(message.key)) is not None:
             self._desk.forget(ask)
 
     # Questions

@@ -33,7 +33,7 @@ class Claiming:
         """`quota` is what holds it back, if the nodes do not."""
         ledger, lead = self._ledger, lease.members[0]
         in_family = not (lease.exact or lease.pinned or lease.claim)
-        if in_family and self._park_family(line, lease, quota):
+        if in_family and (self.park_if_exhausted(line, lease) or self._park_family(line, lease, quota)):
             return
         if ledger.pools.impossible(lead) is not None:
             self._without_claim(line, lease, quota, ledger.on_topology)
@@ -51,6 +51,19 @@ class Claiming:
 
     # Parking
 
+    def park_if_exhausted(self, line: Line, lease: LeaseEntry) -> bool:
+        """Parks a family while the only node has none of its types left: a claim would have nothing to keep."""
+        nodes = self._ledger.nodes.by_id
+        if len(nodes) != 1:
+            return False
+        (node,) = nodes.values()
+        for kind in lease.total:
+            if node.room.free.get(kind, 0) > 0:
+                return False
+        line.lane.crowd.park(self._ledger.on_gain)
+        line.lane.crowd.hopeless = True
+        return True
+
     def _park_family(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> bool:
         """Parks the leases of these types, whatever their sizes, if none of them could start or claim."""
         ledger, lead = self._ledger, lease.members[0]
@@ -63,11 +76,6 @@ class Claiming:
                     return False
             sleeper.park(quota.gate)
             return True
-        if len(ledger.nodes.by_id) == 1 and not lead.app.limits:  # A claim would have nothing to keep, and no choice.
-            free = next(iter(ledger.nodes.by_id.values())).room.free
-            if not any(free.get(kind, 0) > 0 for kind in lease.total):
-                line.lane.crowd.park(ledger.on_gain)
-                return True
         if kinds_of(ledger, lead)[0] != line.kind:  # A new build of node has split the family.
             ledger.reseat(lead)
             return True

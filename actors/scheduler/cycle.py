@@ -42,17 +42,17 @@ class Cycles:
         if (alone := self.waiting.alone) is not None:
             if not ledger.pending and ledger.now >= ledger.held_until and self._leases.start_alone(alone):
                 self.waiting.alone = None
-                return True
-            self.waiting.queue_up(alone)
+            else:
+                self.waiting.queue_up(alone)
         if not ledger.pending and not (self._desk.alarms or self.waiting.unjudged or preempting.overdrawn):
             if ledger.backlog.crowds or len(ledger.backlog.stale_apps) > 1:
                 ledger.backlog.refresh()
             return False
         version = ledger.version
-        if preempting.attempts:
+        if preempting.attempts or preempting.on_next_cycle:
             preempting.next_cycle()
         try:
-            if ledger.pending and ledger.capacity and ledger.now >= ledger.held_until and self._decide():
+            if any(ledger.backlog.awake) and ledger.capacity and ledger.now >= ledger.held_until and self._decide():
                 return True
         except PredicateError as error:
             ask, cause = error.ask, error.__cause__
@@ -60,12 +60,12 @@ class Cycles:
             self._desk.reject(ask, RefusedByPredicate(f"a predicate raised {cause!r}"))
         if ledger.version != version or preempting.on_next_cycle:
             return True
-        ledger.backlog.refresh()
+        ledger.backlog.tidy()
         if self.waiting.unjudged and self.waiting.judge():
             return True
         if (preempting.overdrawn or "quota" in self._desk.alarms) and preempting.enforce_quotas():
             return True
-        return self.waiting.schedule()
+        return bool(ledger.unscheduled or ledger.deadlines.heap or self._desk.alarms) and self.waiting.schedule()
 
     def _decide(self) -> bool:
         backlog, root = self._ledger.backlog, self._ledger.root

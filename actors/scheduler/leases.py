@@ -25,7 +25,7 @@ class LeasePass:
     def visit(self, line: Line, ask: AskEntry, lease: LeaseEntry) -> bool:
         """True if the ledger has changed."""
         ledger = self._ledger
-        if park_for_slot(line):
+        if (ask.app.needs_slot or ask.app.accounts) and park_for_slot(line):
             if lease.claim is None:
                 return False
             self._claiming.give_up(lease)
@@ -40,7 +40,10 @@ class LeasePass:
             self._claiming.wait(line, lease, quota)
             if quota or len(lease.members) == 1 or lease.plan is None or not (nodes := self._by_plan(lease)):
                 return ledger.version != version
+        in_family = not (lease.exact or lease.pinned or lease.claim)
         self._grant(lease, nodes)
+        if in_family:
+            self._claiming.park_if_exhausted(line, lease)
         return True
 
     def start_alone(self, lease: LeaseEntry) -> bool:

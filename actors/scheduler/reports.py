@@ -128,7 +128,7 @@ def describe_leases(desk: Desk) -> Iterator[None]:
                 resources=as_numbers(ask.resources),
                 priority=ask.spec.priority,
                 waited=((ledger.now if ask.pending else ask.lease.started) - ask.created) / SECOND,
-                node=ask.node and ask.node.id,
+                node=ask.node.id if ask.node else None,
                 units=dict(ask.units),
                 reason=desk.explainer.why(ask.lease.members[0]) if ask.pending else None,
             )
@@ -229,6 +229,7 @@ def describe_books(ledger: Ledger) -> LedgerBooks:
 
 
 def _faults(ledger: Ledger) -> Iterator[str]:
+    ledger.backlog.refresh()
     pending = list(ledger.pending_asks(ledger.apps.values()))
     leads = [ask for ask in pending if ask.lease is None or ask is ask.lease.members[0]]
     apps = ledger.apps.values()
@@ -249,5 +250,5 @@ def _faults(ledger: Ledger) -> Iterator[str]:
             yield f"no pass serves {ask.spec.key}"
     nodes = ledger.nodes
     is_open = (node for node in nodes.by_id.values() if node.schedulable and not node.reservations)
-    if nodes.order != sorted((nodes.score(node, node.room.free), node.id, node) for node in is_open):
+    if nodes.order() != sorted((nodes.score(node, node.room.free), node.id, node) for node in is_open):
         yield "the node order is out of date"

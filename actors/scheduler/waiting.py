@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from typing import Final
 
 from apportion.actors.scheduler.desk import Desk
@@ -25,8 +26,7 @@ class Waiting:
         self.max_waiting = 100_000
         self.alone: LeaseEntry | None = None
         """A lease that arrived while nothing waited. It needs no place in any order unless it fails to start."""
-        self.unjudged: list[LeaseEntry] = []
-        self._judged = 0
+        self.unjudged: deque[LeaseEntry] = deque()
 
     def arrive(self, app: AppEntry, request: RequestLease, asks: list[Ask]) -> None:
         ledger = self._ledger
@@ -62,12 +62,9 @@ class Waiting:
 
     def judge(self) -> bool:
         """Those that have just arrived and have to wait: tries fail, and so do all beyond a limit. True if any did."""
-        batch = self.unjudged[self._judged : self._judged + STEP]
-        self._judged += len(batch)
-        if self._judged == len(self.unjudged):
-            self.unjudged, self._judged = [], 0
         denied = False
-        for lease in batch:
+        for _ in range(min(STEP, len(self.unjudged))):
+            lease = self.unjudged.popleft()
             if not lease.members[0].pending:
                 continue
             if lease.request.timeout == 0:

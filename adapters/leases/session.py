@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from weakref import WeakSet
 
 from structlog.typing import BindableLogger
@@ -58,9 +57,11 @@ class Session(Tickets):
             self._free_stranded(ticket)
         if finalising:
             self.dispatcher.enqueue(message)
-        elif self.dispatcher.running:
-            with suppress(NotRunning):
-                self.dispatcher.send(message)
+            return
+        try:  # noqa: SIM105 - `suppress` costs three calls
+            self.dispatcher.send(message)
+        except NotRunning:
+            pass
 
     def hold_grants(self, change: int) -> None:
         """1 begins a hold, and -1 ends one. The end is a message, so it cannot overtake a report as a timer could."""

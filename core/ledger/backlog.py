@@ -24,6 +24,8 @@ PINNED: Final = 3
 """Leases that stay ahead. They are ranked at root, whatever their queue."""
 REVOKING: Final = 4
 
+MOST_STALE: Final = 64
+
 
 class Kind(Struct, frozen=True, cache_hash=True):
     stage: int
@@ -38,7 +40,7 @@ class Kind(Struct, frozen=True, cache_hash=True):
 class Crowd(Sleeper):
     """Parking one costs nothing per lane: a lane is hidden only when a walk meets it."""
 
-    __slots__ = ("backlog", "hidden", "kind", "lanes")
+    __slots__ = ("backlog", "hidden", "hopeless", "kind", "lanes")
 
     def __init__(self, backlog: Backlog, kind: Kind) -> None:
         self.gates = ()
@@ -46,13 +48,17 @@ class Crowd(Sleeper):
         self.kind = kind
         self.lanes: dict[QueueEntry, Lane] = {}
         self.hidden: dict[Lane, None] = {}
+        self.hopeless = False
+        """While parked: not even a newcomer could succeed."""
         backlog.awake[kind.stage] += 1
 
     def changed(self) -> None:
         self.backlog.awake[self.kind.stage] += -1 if self.gates else 1
-        if not self.gates and self.hidden:
-            hidden, self.hidden = self.hidden, {}
-            self.backlog.stale_lanes.update(hidden)
+        if not self.gates:
+            self.hopeless = False
+            if self.hidden:
+                self.backlog.stale_lanes.update(self.hidden)
+                self.hidden.clear()
 
 
 class Lane(Sleeper):
@@ -112,9 +118,12 @@ class Line(Sleeper):
             crowd.wake()
 
     def rouse(self) -> None:
-        self.wake()
-        self.lane.wake()
-        self.lane.crowd.wake()
+        lane = self.lane
+        if self.gates or lane.gates:
+            self.wake()
+            lane.wake()
+        if not lane.crowd.hopeless:
+            lane.crowd.wake()
 
 
 class Backlog:
@@ -141,7 +150,8 @@ class Backlog:
             lines.append(line)
             if line not in old:
                 line.asks.put(ask, ask.order)
-                stale[line] = None
+                if line.asks.heap[0][-1] is ask:
+                    stale[line] = None
             elif kind.stage == REVOKING:  # Its tries are dear, and only a newcomer cuts their pause short.
                 continue
             if kind.restless:
@@ -204,6 +214,11 @@ class Backlog:
                 return line
             lane.crowd.hidden[lane] = None
             lane.rank()
+
+    def tidy(self) -> None:
+        """While all is parked no order is needed, so changes pile up and are made together, but only so many."""
+        if len(self.stale_apps) + len(self.stale_lines) > MOST_STALE:
+            self.refresh()
 
     def refresh(self) -> None:
         """Brings the keys up to date along the paths that have changed."""

@@ -88,10 +88,10 @@ class Ledger:
                 open_gate(gate)
         if self._gained:
             if self.on_gain:
-                rooms = [node.room for node in self._gained if node.entry is not None]
-                for sleeper, need in tuple(self.on_gain.items()) if rooms else ():
-                    if need is None or any(room.fits(need) for room in rooms):
-                        sleeper.wake()
+                for node in self._gained:
+                    for sleeper, need in tuple(self.on_gain.items()) if node.entry else ():
+                        if need is None or node.room.fits(need):
+                            sleeper.wake()
             self._gained.clear()
         if self.on_change:
             open_gate(self.on_change)
@@ -110,9 +110,10 @@ class Ledger:
         self.cooling.clear()
 
     def reseat(self, ask: AskEntry) -> None:
-        if ask.lease is None or ask is ask.lease.members[0]:
+        if (lease := ask.lease) is None or ask is lease.members[0]:
             self.backlog.seat(ask, kinds_of(self, ask))
-            self.unscheduled[ask] = None
+            if lease is None or lease.request.timeout or lease.claim or ask.app.queue.guarantor:
+                self.unscheduled[ask] = None
 
     def pending_asks(self, apps: Iterable[AppEntry]) -> Iterator[AskEntry]:
         return (ask for app in apps for ask in app.asks.values() if ask.pending)
@@ -191,6 +192,7 @@ class Ledger:
 
     def set_schedulable(self, node: NodeEntry, schedulable: bool) -> None:
         node.schedulable = schedulable
+        self.nodes.update(node)
         open_gate(self.on_unclaim)
         self.node_changed(node, gained=True)
 
@@ -206,7 +208,8 @@ class Ledger:
 
     def node_changed(self, node: NodeEntry, *, gained: bool) -> None:
         self.version += 1
-        self.nodes.update(node)
+        if not node.removed:
+            self.nodes.moved[node] = None
         if gained:
             self._gained[node] = None
         if node.gate:
@@ -347,7 +350,8 @@ class Ledger:
         lease.admitted = step > 0
         self.waiting += step
         app.queue.waiting += step
-        add(app.queue.waiting_by_user, {app.user: step})
+        if waiting := app.queue.waiting_by_user.pop(app.user, 0) + step:
+            app.queue.waiting_by_user[app.user] = waiting
 
     def occupy(self, ask: AskEntry, node: NodeEntry, units: Units | None = None) -> None:
         ask.node = node
@@ -484,6 +488,7 @@ class Ledger:
         if ask.spec.placeholder:
             ask.app.reserved_placeholders += step
             self._check_gathering(ask.app)
+        self.nodes.update(node)
         self.node_changed(node, gained=step < 0)
         self.reseat(ask)
 

@@ -31,8 +31,9 @@ class Cursor:
 class NodeIndex:
     def __init__(self, config: PartitionConfig) -> None:
         self.by_id: dict[str, NodeEntry] = {}
-        self.order: list[tuple[float, str, NodeEntry]] = []
-        """The open nodes: neither drained nor reserved."""
+        self._order: list[tuple[float, str, NodeEntry]] = []
+        self.moved: dict[NodeEntry, None] = {}
+        """Nodes whose room has changed. They take their new places when the order is next needed."""
         self._config = config
         self._packing = config.node_sort == "binpacking"
         self._cursors: dict[tuple[Resources, Labels], Cursor] = {}
@@ -60,6 +61,7 @@ class NodeIndex:
         node.removed = True
         del self.by_id[node.id]
         self.update(node)
+        self.moved.pop(node, None)
         self._sorted = None
         self._cursors.clear()
         self._changes.clear()
@@ -78,8 +80,16 @@ class NodeIndex:
             usage /= whole
         return 1 - usage if self._packing else usage
 
+    def order(self) -> list[tuple[float, str, NodeEntry]]:
+        """The open nodes: neither drained nor reserved."""
+        for node in self.moved:
+            self.update(node)
+        self.moved.clear()
+        return self._order
+
     def update(self, node: NodeEntry) -> None:
-        order = self.order
+        """For a node that may have been opened or closed. After a change of room alone, add it to `moved`."""
+        order = self._order
         if node.entry is not None:
             del order[0 if order[0] is node.entry else bisect_left(order, node.entry)]
         if node.schedulable and not node.reservations and not node.removed:
@@ -94,7 +104,7 @@ class NodeIndex:
 
     def fitting(self, need: Resources, labels: Labels = ()) -> Iterator[NodeEntry]:
         """The open nodes whose free room fits, in order. Nothing may change while this is being read."""
-        order = self.order
+        order = self.order() if len(self._order) > 1 else self._order
         if not order:
             return
         head = order[0][2]
@@ -141,7 +151,7 @@ class NodeIndex:
     def to_reserve(self, need: Resources, feasible: frozenset[str] | None) -> NodeEntry | None:
         """The open node that could hold it and would have least left over."""
         best, least = None, inf
-        for _, name, node in self.order:
+        for _, name, node in self.order():
             leftover = 0.0
             for kind, free in node.room.free.items():
                 if free > (amount := need.get(kind, 0)):

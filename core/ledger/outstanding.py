@@ -23,6 +23,7 @@ def review(ledger: Ledger) -> Iterator[tuple[AskEntry, Quota | None, bool]]:
 
     An outstanding ask fits its quotas, root's aside, together with the outstanding asks before it.
     """
+    ledger.backlog.refresh()
     spoken_for: dict[Quota, Tally] = {}
     for app in walk(ledger.root):
         counts_misses = app.queue.spec.policy.backoff_misses and ledger.capacity  # With no capacity, no pass runs.

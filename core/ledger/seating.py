@@ -83,7 +83,7 @@ def _kinds_of_lease(ledger: Ledger, ask: AskEntry, lease: LeaseEntry) -> tuple[K
     else:
         family = ledger.pools.of(ask.resources, request.labels, request.node).family
         kind = Kind(NORMAL, (family, request.duration is None, ask.app.needs_slot), restless=True)
-    if may_preempt(ledger, ask):
+    if ask.app.queue.guarantor is not None and may_preempt(ledger, ask):
         return kind, Kind(REVOKING, (shape_of(lease), request.priority), restless=True)
     return (kind,)
 

@@ -26,8 +26,11 @@ class Trial:
 
     def __exit__(self, *error: object) -> None:
         for node, before in self._rooms.items():
+            reopened = len(node.reservations) != len(before[1])
             node.room, node.reservations = before
-            self._nodes.update(node)
+            self._nodes.moved[node] = None
+            if reopened:
+                self._nodes.update(node)
         for saved in reversed(self._tallies.values()):  # The oldest copy of a shared tally is put back last.
             for tally, amounts in saved:
                 tally.clear()
@@ -43,7 +46,7 @@ class Trial:
             self._save(ask.app, ask.reserved)
             del ask.reserved.reservations[ask]
             self._nodes.update(ask.reserved)
-        self._nodes.update(node)
+        self._nodes.moved[node] = None
 
     def evict(self, victims: Iterable[AskEntry]) -> None:
         for victim in victims:
@@ -54,7 +57,7 @@ class Trial:
             subtract_from_each(victim.app.usage, victim.resources)
             if victim.marked:
                 subtract_from_each([queue.preempting for queue in victim.app.queue.lineage], victim.resources)
-            self._nodes.update(victim.node)
+            self._nodes.moved[victim.node] = None
 
     def _save(self, app: AppEntry, node: NodeEntry) -> None:
         if node not in self._rooms:
