@@ -94,7 +94,7 @@ class Attempt:
             nodes = ledger.nodes.by_name()
         else:
             nodes = ledger.pools.of(need, ask.lease.request.labels, ask.lease.request.node).nodes
-        last_resort = None
+        last_resort: tuple[NodeEntry, list[Candidate]] | None = None
         if self._short:
             for node in nodes:
                 if node.room.fits(need) and self._usable(node) and self._checks.refusal(ask, node, "allocate") is None:

@@ -69,7 +69,9 @@ def within(application, queue):
 
 def one_asker(rng, **fields):
     leaf = rng.choice(LEAVES)
-    fake = busy_cluster(rng, random_config(rng, leaf), [other for other in LEAVES if other != leaf])
+    others = [other for other in LEAVES if other != leaf]
+    siblings = [other for other in others if other[0] == leaf[0]]  # Crowding one fills the parent's maximum.
+    fake = busy_cluster(rng, random_config(rng, leaf), others + siblings * rng.choice([0, 20]))
     fake.send(app("x", leaf), ask("x-1", size(rng, 2, 4), created=0, **fields))
     return fake
 
