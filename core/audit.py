@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
-from apportion.core.resources import Resources, Tally, add, scale_of, total
+from apportion.core.resources import Amounts, Resources, Tally, add, scale_of, total
 from apportion.core.states import AppState
 from apportion.core.views import ApplicationView, NodeView, Query
 
@@ -60,7 +60,7 @@ def audit(books: Iterable[Books]) -> list[Problem]:
             problems += _check_node(node)
         problems += _check_ownership(*here)
         owned = {key: fact for key, fact in _owners_facts(*here, ledger.accounts) if fact}
-        for key in sorted(owned.keys() | ledger.facts.keys()):
+        for key in sorted(owned.keys() | ledger.facts.keys()) if owned != ledger.facts else ():
             if owned.get(key) != ledger.facts.get(key):
                 detail = f"{' '.join(key)}: the owners have {owned.get(key)}, the ledger {ledger.facts.get(key)}"
                 problems.append(Problem("ledger", detail))
@@ -78,9 +78,9 @@ def _check_node(node: NodeView) -> Iterator[Problem]:
         for kind, names in allocation.units.items():
             for name in names:
                 load[kind, name] += min(allocation.ask.resources[kind], scale_of(kind))
-    for (kind, unit), amount in load.items():
-        if amount > scale_of(kind):
-            yield Problem("negative", f"node {node.node}: {kind} {unit!r} is overbooked")
+    for (kind, _), amount in load.items():
+        if amount > scale_of(kind):  # A unit's name can be a secret, such as an API key.
+            yield Problem("negative", f"node {node.node}: a unit of {kind} is overbooked")
 
 
 def _check_ownership(nodes: list[NodeView], apps: list[ApplicationView]) -> Iterator[Problem]:
@@ -112,14 +112,16 @@ def _owners_facts(
         yield ("application", app.app), (app.queue, app.state, app.allocated, app.placeholders)
         for ask in app.asks:
             yield ("ask", app.app, ask.ask.key), (ask.state, ask.node, ask.reserved, ask.preempted, ask.ask.resources)
-        held[app.app] = app.allocated + app.placeholders
-        preempting = total(ask.ask.resources for ask in app.asks if ask.preempted)
-        levels = app.queue.split(".")
-        for path in (".".join(levels[: depth + 1]) for depth in range(len(levels))):
-            add(sums["used", path], held[app.app])
-            add(sums["pending", path], app.pending)
-            add(sums["preempting", path], preempting)
-            add(sums["running", path], {"applications": app.state is AppState.RUNNING})
+        held[app.app] = app.allocated + app.placeholders if app.placeholders else app.allocated
+        figures: list[tuple[str, Amounts]] = [("used", held[app.app]), ("pending", app.pending)]
+        figures += [("preempting", ask.ask.resources) for ask in app.asks if ask.preempted]
+        if app.state is AppState.RUNNING:
+            figures.append(("running", {"applications": 1}))
+        for figure, amounts in figures:
+            path = app.queue if amounts else ""
+            while path:
+                add(sums[figure, path], amounts)
+                path = path.rpartition(".")[0]
     yield from sums.items()
     for account, members in accounts.items():
         yield account, total(held.get(member, {}) for member in members)

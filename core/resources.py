@@ -139,7 +139,7 @@ def total(parts: Iterable[Amounts]) -> Resources:
     tally: Tally = {}
     for part in parts:
         add(tally, part)
-    return Resources(tally)
+    return Resources(tally) if tally else NOTHING
 
 
 def fits(ask: Amounts, room: Amounts) -> bool:

@@ -169,7 +169,7 @@ class Claiming:
         if twin is not None and displaces(lease, twin.lease):
             self.give_up(twin.lease)
         lease.plan = plan
-        holds: dict[Place, Resources] = dict(_by_node(lease, plan))
+        holds: dict[Place, Resources] = dict(_by_node(lease, plan).items())
         holds.update((limit, share) for limit in lead.app.limits if (share := share_of(limit, lease.total)))
         claim = self._stake(lease, holds, shape)
         pool = ledger.pools.of(lead.resources, lease.request.labels, lease.request.node)

@@ -6,7 +6,6 @@ from tests.torture.configs import LEAVES, USERS
 
 NODES = ["n1", "n2", "n3"]
 APPS = ["app1", "app2", "app3", "app4"]
-MOST_WORK = 12
 
 
 def size(rng, *, shares=False):
@@ -51,7 +50,7 @@ def remove_app(world):
 
 def ask(world):
     rng = world.rng
-    if len(world.asks) > MOST_WORK:
+    if len(world.asks) > world.most_work:
         return release(world)
     app = rng.choice(world.apps or APPS)
     options = {"priority": rng.choice([0, 0, 0, 1, -1]), "preemptible": rng.random() < 0.9}
@@ -98,7 +97,7 @@ def change_predicates(world):
 
 def lease(world):
     rng = world.rng
-    if len(world.leases) > MOST_WORK:
+    if len(world.leases) > world.most_work:
         return end_lease(world)
     members = tuple(size(rng, shares=True) for _ in range(rng.choice([1, 1, 1, 1, 2, 3])))
     return RequestLease(

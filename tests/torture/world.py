@@ -64,6 +64,7 @@ class World:
         has_asks, has_leases = rng.choice([(True, False), (True, False), (False, True), (False, True), (True, True)])
         self._only_asks = not has_leases
         self.named_units = has_leases and rng.random() < 0.6
+        self.most_work = rng.choice([3, 5, 8, 12])
         self.estimates = rng.random() < 0.4
         self._moves = moves.FOR_ALL | (moves.FOR_ASKS if has_asks else {}) | (moves.FOR_LEASES if has_leases else {})
         self.configs = [Config.parse(random_config(rng)) for _ in range(2)]
@@ -74,7 +75,7 @@ class World:
         return f"k{self._keys}"
 
     def configure(self, config):
-        self._config = config
+        self._config, self._queues = config, None
         return Configure(config)
 
     def run(self):
@@ -148,12 +149,16 @@ class World:
         """Only the RM can overdraw a node or a queue, so a new decision leaves none overdrawn in what it took."""
         nodes = {book.view.node: book.view for book in books if isinstance(book, NodeBooks)}
         used = next(book.facts for book in books if isinstance(book, LedgerBooks))
-        queues = {queue.spec.path: queue.spec for queue in self.system.inspect(views.DescribePartitions())[0].queues}
+        if self._queues is None or any(spec.draining for spec in self._queues.values()):
+            self._queues = {
+                each.spec.path: each.spec for each in self.system.inspect(views.DescribePartitions())[0].queues
+            }
+        queues = self._queues
         for app in (book for book in books if isinstance(book, views.ApplicationView)):
             for ask in app.asks:
                 if ask.ask.key.partition("/")[0] != key or ask.replaced_created is not None or not ask.node:
                     continue
-                node, queue = nodes[ask.node], queues[app.queue]
+                node, queue = nodes[ask.node], queues.get(app.queue)
                 assert all(node.free.get(kind, 0) >= 0 for kind in ask.ask.resources), f"{key} overdraws {node}"
                 mine = next(each.units.get("gpu", ()) for each in node.allocations if each.ask.key == ask.ask.key)
                 for unit in mine:
