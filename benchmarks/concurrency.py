@@ -168,7 +168,8 @@ def in_thread(work: Callable[[], None]) -> asyncio.Future[None]:
 
     def run() -> None:
         try:
-            outcome.set_result(work())
+            work()
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -54,6 +54,10 @@ class EventStream:
         self._unsubscribe()
         self._buffer.close()
 
+    async def aclose(self) -> None:
+        """As `close`, for `contextlib.aclosing`."""
+        self.close()
+
     def __aiter__(self) -> Self:
         return self
 

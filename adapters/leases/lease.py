@@ -159,7 +159,8 @@ class Grace:
         self._ticket.watchers.remove(self._notice)
         if self._alarm is not None:
             self._alarm.cancel()
-        if self._scope.__exit__(kind, error, trace):
+        # A body that was in a thread or under a shield may end without meeting the cancellation.
+        if self._scope.__exit__(kind, error, trace) or (error is None and self._scope.cancel_called):
             assert self._ticket.revocation is not None
             reason = self._ticket.revocation.reason
             raise Revoked(reason, f"revoked, and cancelled {self._ticket.grace:g} s later: {reason}") from None

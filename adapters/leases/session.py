@@ -78,6 +78,8 @@ class Session(Tickets):
     def events(self) -> EventStream:
         buffer = EventBuffer()
         self._buffers.add(buffer)
+        if not self.dispatcher.running:  # Tested last, so that a stop on another thread cannot miss this buffer.
+            raise SchedulerClosed(reasons.Closed())
         return EventStream(buffer, self.dispatcher.listen(buffer.add))
 
     def _stopped(self) -> None:

@@ -43,7 +43,10 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
 
 def snapshot_of(views: Iterable[PartitionView | NodeView | LeaseView]) -> Snapshot:
-    queues, nodes, held, waiting = [], [], [], []
+    queues: list[QueueSnapshot] = []
+    nodes: list[NodeSnapshot] = []
+    held: list[LeaseView] = []
+    waiting: list[LeaseView] = []
     for view in views:
         if isinstance(view, LeaseView):
             (waiting if view.node is None else held).append(view)

@@ -115,6 +115,8 @@ async def test_a_broken_invariant_fails_every_waiter_and_raises_out_of_the_block
             await rig.clock.advance(0)
             with pytest.raises(SchedulerClosed):
                 await rig.scheduler.acquire(SLOT)
+            with pytest.raises(SchedulerClosed):
+                rig.scheduler.events()
             seen = type(waiter.error), kept.revoked.reason
     assert seen == (SchedulerClosed, reasons.Closed())
 

@@ -221,7 +221,6 @@ async def test_a_thread_run_by_anyio_keeps_the_gpu_past_the_grace_period(start):
     async def work():
         async with rig.scheduler.lease(gpu(1), grace=1):
             await anyio.to_thread.run_sync(finish.wait)
-            await asyncio.Event().wait()
 
     task = asyncio.create_task(work())
     try:
@@ -234,6 +233,53 @@ async def test_a_thread_run_by_anyio_keeps_the_gpu_past_the_grace_period(start):
         await task
     await rig.step()
     assert asker.holding
+
+
+def forever():
+    return asyncio.Event().wait()
+
+
+async def in_a_task_group(group, start_in):
+    async with group:
+        start_in(group)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda _: asyncio.gather(forever(), forever()),
+        lambda _: asyncio.gather(forever(), return_exceptions=True),
+        lambda _: asyncio.create_task(forever()),
+        lambda _: asyncio.wait_for(forever(), 3600),
+        lambda _: in_a_task_group(asyncio.TaskGroup(), lambda group: group.create_task(forever())),
+        lambda _: in_a_task_group(anyio.create_task_group(), lambda group: group.start_soon(forever)),
+        lambda scheduler: scheduler.acquire(SLOT),
+    ],
+    ids=["gather", "gather all", "task", "wait_for", "asyncio group", "anyio group", "another lease"],
+)
+async def test_the_block_raises_revoked_whatever_it_was_waiting_for(start, body):
+    rig = await start(SLOT)
+
+    async def work():
+        async with rig.scheduler.lease(SLOT, grace=1):
+            await body(rig.scheduler)
+
+    task = asyncio.create_task(work())
+    await rig.step()
+    await rig.scheduler.remove_node("local")
+    await rig.step(1)
+    assert type(task.exception()) is Revoked
+
+
+async def test_an_error_in_the_clean_up_is_not_hidden_by_revoked(start):
+    rig = await start(SLOT)
+    with pytest.raises(KeyError):
+        async with rig.scheduler.lease(SLOT, grace=0):
+            try:
+                await rig.scheduler.remove_node("local")
+                await forever()
+            finally:
+                raise KeyError
 
 
 async def test_nested_blocks_each_answer_for_their_own_revocation(start):

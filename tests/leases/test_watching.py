@@ -78,7 +78,7 @@ async def test_a_slow_reader_loses_the_oldest_events_and_is_told(start, monkeypa
     stream = rig.scheduler.events()
     for n in range(10):
         await rig.ask(f"job-{n}", hold=0)
-    stream.close()
+    await stream.aclose()
     await rig.ask("too late", hold=0)
     names = [event.name async for event in stream]
     assert len(names) == 10 and stream.dropped >= 20 and "job-9" in names and not {"job-0", "too late"} & set(names)
