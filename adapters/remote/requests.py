@@ -160,6 +160,7 @@ class Requests(Tickets):
                 self.outbox += reports
             else:
                 self.take(wire.Revoked(key, Disconnected("the lease names too many units to be reported")))
+        self.post(wire.Ping(self._loop.time()))  # Here, so that the holders' confirmation is not behind the waiters.
         for key, waiter in self._waiters.items():
             timeout = waiter.ticket.request.timeout
             self.post(wire.Ask(key, waiter.terms, timeout and max(0, waiter.since + timeout - monotonic())))

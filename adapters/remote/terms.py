@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Annotated, Final
 
 from msgspec import DecodeError, Meta, Raw, Struct, json
@@ -35,6 +36,12 @@ class Terms(Struct, omit_defaults=True, forbid_unknown_fields=True):
 _DECODER: Final = json.Decoder(Terms)
 
 
+@lru_cache(maxsize=256)
+def _shared(*amounts: tuple[str, int]) -> Resources:
+    """Most requests have one of a few sizes, and the scheduler then finds it by identity and a stored hash."""
+    return Resources(amounts)
+
+
 def write_terms(request: RequestLease, members: tuple[Resources, ...]) -> Raw:
     terms = Terms(
         members,
@@ -65,7 +72,7 @@ def read_terms(
         raise invalid(f"the request is malformed: {str(error)[:200]}") from None
     request = RequestLease(
         key=key,
-        members=tuple(map(Resources, terms.members)),
+        members=tuple([_shared(*member.items()) for member in terms.members]),
         name=check.text("name", terms.name),
         queue=terms.queue and check.text("queue", terms.queue, check.MAX_QUEUE_NAME),
         user=check.text("user", terms.user),
