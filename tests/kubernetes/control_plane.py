@@ -58,6 +58,8 @@ class Process:
         self.log = log
         environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         environment.pop("APPORTION_TOKEN", None)
+        # Without cached bytecode, most of each start goes on compiling the Kubernetes client.
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(log.parent / "bytecode")}
         with log.open("wb") as output:
             self.child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=environment)
 
