@@ -2,8 +2,8 @@
 
     python -m benchmarks.remote
 
-Each client runs tasks that take one slot and give it back at once. There are half as many slots as tasks, so most
-requests wait. Exits with 1 if the median rate is under 3,000 a second.
+Each client runs tasks that take one slot and give it back at once. By default there are half as many slots as tasks,
+so requests wait. Exits with 1 if the median rate is under 3,000 a second.
 """
 
 from __future__ import annotations
@@ -61,14 +61,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--clients", type=int, default=4)
     parser.add_argument("--tasks", type=int, default=32, help="in each client")
+    parser.add_argument("--slots", type=int, default=64)
     parser.add_argument("--seconds", type=float, default=5, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    slots = max(1, options.clients * options.tasks // 2)
     rates = []
     with (
         multiprocessing.get_context("fork").Pool(options.clients) as pool,
-        serving("--capacity", f"slot={slots}", "--lease-ttl", 3) as server,
+        serving("--capacity", f"slot={options.slots}", "--lease-ttl", 3) as server,
     ):
         time.sleep(3)  # The server grants nothing for one time to live.
         for _ in range(options.rounds):

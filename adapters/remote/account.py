@@ -7,10 +7,11 @@ from typing import Final
 
 from apportion.adapters.leases import errors
 from apportion.adapters.leases.session import Session
-from apportion.adapters.leases.tickets import Ticket
+from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.terms import read_terms
 from apportion.core.lease_messages import LeaseGranted, ReleaseLease, RequestLease, Verdict
+from apportion.core.messages import Request
 from apportion.core.reasons import AnyReason, Disconnected, NodeRemoved, TooManyWaiting, UnknownNode
 
 _VERDICTS: Final[dict[type[errors.LeaseError], Verdict]] = {
@@ -36,7 +37,7 @@ class Entry(Ticket):
     __slots__ = ("account", "homeless", "key", "part")
 
     def __init__(self, account: Account, key: str, part: int | None, request: RequestLease) -> None:
-        super().__init__(account.session, request)
+        super().__init__(account, request)
         self.account = account
         self.key = key
         self.part = part
@@ -60,14 +61,18 @@ class Entry(Ticket):
             self.account.post(wire.Revoked(self.key, reason))
 
 
-class Account:
+class Account(Tickets):
     """It outlives a connection, so that the client can resume. All of it runs on the scheduler's loop.
 
     A reported gang is booked member by member: its nodes may come back one at a time, and some members may have left.
     """
 
     def __init__(self, session: Session, prefix: str) -> None:
+        super().__init__()
         self.session = session
+        self.open = session.open  # Shared, so that the session hands the replies to the entries.
+        self.clock, self.thread, self.partition = session.clock, session.thread, session.partition
+        self._batch: list[Request] = []
         self.outbox: Outbox | None = None
         self.size = 0
         self._prefix = prefix
@@ -75,6 +80,22 @@ class Account:
         self._entries: dict[str, dict[int | None, Entry]] = {}
         self._unconfirmed: dict[str, set[int]] = {}
         """The members that the client has not yet repeated on this connection."""
+
+    def send_request(self, ticket: Ticket) -> None:
+        self._batch.append(ticket.request)
+
+    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
+        if self.session.any_removed:  # It may hold part of a node that was added again, which the session frees.
+            self.flush()
+            self.session.send_release(ticket, message, finalising=finalising)
+        else:
+            self._batch.append(message)
+
+    def flush(self) -> None:
+        """The messages of one frame go to the scheduler together, which saves a cycle for each."""
+        if self._batch:
+            batch, self._batch = self._batch, []
+            self.session.send(*batch)
 
     def post(self, message: wire.FromServer) -> None:
         if (outbox := self.outbox) is not None:
@@ -99,7 +120,7 @@ class Account:
         if (parts := self._entries.get(message.key)) is None:
             # If it is repeated, its denial has crossed it on this connection.
             if not repeated and (entry := self._enter(message, None)):
-                self.session.submit(entry)
+                self.submit(entry)
         elif repeated and None in parts:
             entry = parts[None]
             if isinstance(grant := entry.answer, LeaseGranted):
@@ -118,15 +139,15 @@ class Account:
         elif not recovering:
             self.post(wire.Revoked(message.key, Disconnected("the client came back too late")))
         elif entry := self._enter(message, message.member):
-            self.session.submit(entry)
+            self.submit(entry)
 
     def synced(self) -> None:
         unconfirmed, self._unconfirmed = self._unconfirmed, {}
         for key, members in unconfirmed.items():
             for member in members:
-                self.release(key, member)
+                self.end(key, member)
 
-    def release(self, key: str, member: int | None) -> None:
+    def end(self, key: str, member: int | None) -> None:
         parts = self._entries.get(key, {})
         if member is None or None in parts:
             entries = list(parts.values())
@@ -134,7 +155,7 @@ class Account:
             entries, member = [parts[member]] if member in parts else [], None
         for entry in entries:
             # A gang that still waits can only be withdrawn as a whole.
-            self.session.release(entry, None if entry.answer is None else member)
+            self.release(entry, None if entry.answer is None else member)
             if not entry.held:
                 self.forget(entry)
 
@@ -157,10 +178,10 @@ class Account:
         self.outbox = None
         for entry in sorted(self._all(), key=lambda entry: entry.answer is not None):
             entry.held.clear()
-            if self.session.open.pop(key := entry.request.key, None) is not None:
-                message = ReleaseLease(key, reason=reason, partition=self.session.partition)
-                self.session.send_release(entry, message, finalising=True)  # Queued: there may be thousands.
+            if self.open.pop(key := entry.request.key, None) is not None:
+                self.send_release(entry, ReleaseLease(key, reason=reason, partition=self.partition), finalising=True)
         self._entries.clear()
+        self.flush()
 
     def _all(self) -> list[Entry]:
         return [entry for parts in self._entries.values() for entry in parts.values()]
@@ -171,7 +192,7 @@ class Account:
 
     def _enter(self, message: wire.Ask | wire.Report, part: int | None) -> Entry | None:
         self._serial += 1
-        key, partition = f"{self._prefix}-{self._serial}", self.session.partition
+        key, partition = f"{self._prefix}-{self._serial}", self.partition
         try:
             if isinstance(message, wire.Ask):
                 request = read_terms(message.terms, key, partition, timeout=message.timeout)

@@ -196,11 +196,14 @@ class _Connection:
                     raise wire.Violation(f"a frame has more than {wire.MAX_BATCH} messages", 1009)
                 if len(self._outbox.messages) > MAX_UNREAD:
                     raise wire.Violation("the client does not read its replies")
-                for message in messages:
-                    if isinstance(message, wire.Goodbye):
-                        self._registry.drop(client, "the client left", expected=True)
-                        return
-                    self._handle(client, message)
+                try:
+                    for message in messages:
+                        if isinstance(message, wire.Goodbye):
+                            self._registry.drop(client, "the client left", expected=True)
+                            return
+                        self._handle(client, message)
+                finally:
+                    account.flush()
                 unsettled += len(messages) + len(frame) // 1024 + 1
                 if unsettled >= wire.MAX_BATCH:  # Reads no faster than the scheduler works, and lets others in.
                     unsettled = 0
@@ -221,7 +224,7 @@ class _Connection:
         if isinstance(message, wire.Ask):
             account.ask(message)
         elif isinstance(message, wire.Release):
-            account.release(message.key, message.member)
+            account.end(message.key, message.member)
         elif isinstance(message, wire.Ping):
             account.post(wire.Pong(message.sent))
         elif isinstance(message, wire.Report):

@@ -129,7 +129,7 @@ async def test_bad_terms_fail_only_their_own_request(terms):
         socket = Socket(app).hello()
         replies = await socket.exchange([["Ask", "bad", TERMS | terms, None], ["Ask", "good", TERMS, None]])
         await showing(scheduler, held="H")
-        denied, granted = replies + await socket.exchange()
+        denied, granted = sorted(replies + await socket.exchange(), key=lambda reply: reply.key)
         assert (denied.key, denied.verdict, granted.key) == ("bad", "invalid", "good")
 
 
