@@ -76,6 +76,14 @@ class Groups:
             self._subjects[subject].append(message)
         return subject in self._subjects
 
+    def withdraw(self, subject: str, message: Request) -> bool:
+        """Whether the message was still postponed. If so, it no longer is."""
+        waiting = self._subjects.get(subject, [])
+        if found := any(each is message for each in waiting):
+            waiting[:] = [each for each in waiting if each is not message]
+            del self._subjects[subject]
+        return found
+
     def resolved(self, message: GroupsResolved) -> list[Request]:
         """The messages that can go on."""
         if len(self._known) >= MAX_REMEMBERED:

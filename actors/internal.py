@@ -67,6 +67,10 @@ class GroupsResolved(Request, frozen=True):
     groups: tuple[str, ...] | None
 
 
+class LookupOverdue(Message, frozen=True):
+    request: RequestLease
+
+
 class Finished(Message, frozen=True):
     app: str
     record: ApplicationView | None
@@ -287,6 +291,13 @@ class Resized(Message, frozen=True):
 
 
 class Leaving(Message, frozen=True):
+    app: str
+    key: str
+
+
+class Revoking(Message, frozen=True):
+    """A member of a gang that has lost another's node. It is on its way out, like a victim."""
+
     app: str
     key: str
 

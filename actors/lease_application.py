@@ -16,7 +16,7 @@ from apportion.core.lease_messages import (
     RequestLease,
 )
 from apportion.core.messages import AddApplication, Ask, ReleaseType, RemoveApplication, Units
-from apportion.core.reasons import AnyReason, UnknownPartition
+from apportion.core.reasons import AnyReason, NodeRemoved, UnknownPartition
 from apportion.core.time import SECOND
 from apportion.core.views import ApplicationView
 
@@ -96,6 +96,14 @@ class LeaseApplication(Application):
             if work.state is ALLOCATED:
                 self._announce_release(work, STOPPED, reason)
         super()._remove(message)
+
+    def _lose(self, work: Work, reason: NodeRemoved) -> None:
+        members = self._orders[work.ask.key].members
+        super()._lose(work, reason)
+        for ask in members:
+            if (other := self._work.get(ask.key)) is not None and other.address is not None and other.leaving is None:
+                other.leaving = ReleaseType.PREEMPTED_BY_SCHEDULER
+                self._near.scheduler.send(mail.Revoking(self._id, ask.key))
 
     def _drop(self, work: Work, how: ReleaseType, *, report: bool, reason: AnyReason | None = None) -> None:
         Application._drop(self, work, how, report=report, reason=reason)

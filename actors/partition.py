@@ -28,7 +28,7 @@ from apportion.core.queues.tags import is_forced
 from apportion.core.queues.tree import Placed, QueueTree
 from apportion.core.reasons import AnyReason
 from apportion.core.states import TRANSITIONS, AppState, Trigger
-from apportion.core.time import SECOND
+from apportion.core.time import SECOND, nanoseconds
 
 
 class Partition(Actor):
@@ -285,6 +285,9 @@ class Partition(Actor):
         groups: tuple[str, ...] | None = request.groups
         if not groups:
             if self._groups.postpone(request.user, request.key, request):
+                if request.timeout:
+                    overdue = self.runtime.now + nanoseconds(request.timeout)
+                    self.runtime.send_at(overdue, self.address, mail.LookupOverdue(request))
                 return None
             groups = self._groups.of(request.user)
         if groups is None and not request.held:
@@ -296,6 +299,13 @@ class Partition(Actor):
         if request.held:
             return self._apps[app].send(mail.AlreadyHeld(request, tuple(self._nodes[h.node] for h in request.held)))
         return self._apps[app].send(request)
+
+    @handles(mail.LookupOverdue)
+    def _lookup_overdue(self, message: mail.LookupOverdue) -> None:
+        request = message.request
+        if self._groups.withdraw(request.key, request):
+            reason = reasons.BadUser(request.user, "is still being looked up by the group resolver")
+            self._deny(request, "timeout", reason, request.timeout or 0)
 
     def _route(self, request: RequestLease, route: Tenant) -> str | None:
         """The application for a lease, which is started if need be. What is already held is never refused."""
@@ -315,8 +325,8 @@ class Partition(Actor):
             self._tenants.remember(route, app)
         return app
 
-    def _deny(self, request: RequestLease, verdict: Verdict, reason: AnyReason) -> None:
-        self._rm.send(LeaseDenied(self._name, request.key, verdict, reason))
+    def _deny(self, request: RequestLease, verdict: Verdict, reason: AnyReason, waited: float = 0) -> None:
+        self._rm.send(LeaseDenied(self._name, request.key, verdict, reason, waited))
         facts = {"name": request.name or request.key, "user": request.user, "detail": verdict}
         self.runtime.emit(EventKind.ASK_REJECTED, self._name, reason=reason, **facts)
 

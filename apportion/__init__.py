@@ -27,6 +27,7 @@ from apportion.core.events import Event, EventKind
 
 if TYPE_CHECKING:
     from apportion.adapters.http.app import asgi_app as asgi_app
+    from apportion.adapters.http.metrics import MetricsCollector as MetricsCollector
     from apportion.adapters.remote.client import connect as connect
 
 __all__ = [
@@ -51,7 +52,7 @@ __all__ = [
 ]
 
 # Left out of `__all__`, so that `from apportion import *` works without the extra.
-_SERVE = {"asgi_app": "http.app", "connect": "remote.client"}
+_SERVE = {"asgi_app": "http.app", "connect": "remote.client", "MetricsCollector": "http.metrics"}
 
 
 def __getattr__(name: str) -> Any:

@@ -24,7 +24,9 @@ class Reason(Struct, frozen=True, tag=True):
 
     def __str__(self) -> str:
         fields = structs.asdict(self)
-        return self.sentence.format_map({k: as_text(v) if isinstance(v, Number) else v for k, v in fields.items()})
+        return self.sentence.format_map(
+            {k: as_text(v) if isinstance(v, Number) and "resource" in fields else v for k, v in fields.items()}
+        )
 
 
 # Refusals of a message

@@ -35,9 +35,16 @@ def as_numbers(amounts: Amounts) -> dict[str, Number]:
 
 def as_text(number: Number) -> str:
     """A number for a message: `2`, `0.5`, `512Gi`."""
-    for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi")):
-        if number and number % (1 << power) == 0:
-            return f"{int(number) >> power}{suffix}"
+    for factor, suffix in (
+        (1 << 40, "Ti"),
+        (10**12, "T"),
+        (1 << 30, "Gi"),
+        (10**9, "G"),
+        (1 << 20, "Mi"),
+        (10**6, "M"),
+    ):
+        if number and number % factor == 0:
+            return f"{int(number) // factor}{suffix}"
     return str(number)
 
 

@@ -296,6 +296,11 @@ class Scheduler(Actor):
         if (ask := self._find(message.app, message.key)) is not None:
             self._ledger.leave(ask)
 
+    @handles(mail.Revoking)
+    def _revoking(self, message: mail.Revoking) -> None:
+        if (ask := self._find(message.app, message.key)) is not None:
+            self._ledger.mark(ask, None)
+
     @handles(mail.Returned)
     def _returned(self, message: mail.Returned) -> None:
         if (ask := self._find(message.app, message.key)) is not None:

@@ -278,3 +278,15 @@ async def test_a_slow_resolver_holds_up_nobody_else_and_its_waiters_can_leave(st
         answer.set()
     async with rig.scheduler.lease(SLOT, user="ann"):
         assert rig.order == ["other"]
+
+
+async def test_a_timeout_also_ends_the_wait_for_a_resolver(start):
+    answer = threading.Event()
+    rig = await start(SLOT, resolver=lambda user: answer.wait() and ["staff"])
+    waiter = asyncio.create_task(rig.scheduler.acquire(SLOT, timeout=5))
+    try:
+        await rig.clock.advance(5)
+        with pytest.raises(LeaseTimeout, match="group resolver"):
+            await waiter
+    finally:
+        answer.set()

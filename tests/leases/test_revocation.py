@@ -355,3 +355,17 @@ async def test_a_lease_on_a_lost_node_counts_against_its_queue_only_while_the_no
     await rig.scheduler.remove_node("a")
     await rig.step()
     assert lost.holding and waiter.lease.node == "b"
+
+
+async def test_nobody_is_revoked_for_room_that_the_rest_of_a_broken_gang_is_about_to_free(start):
+    rig = await start(None, guaranteeing(1))
+    await rig.scheduler.add_node("a", gpu(1))
+    await rig.scheduler.add_node("b", gpu(2))
+    plain = await rig.ask("plain", gpu(1), node="b")
+    gang = await rig.ask("gang", [gpu(1), gpu(1)])
+    await rig.scheduler.remove_node("a")
+    asker = await rig.ask("asker", gpu(1), queue="sure")
+    await rig.step(2)
+    assert (plain.revoked, asker.waiting) == (None, True)
+    await gang.leave()
+    assert asker.holding

@@ -1,0 +1,1 @@
+"""Measurements. `make bench` runs those that need no outside data or server."""

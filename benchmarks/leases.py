@@ -1,0 +1,132 @@
+"""The cost of a lease, beside `anyio.CapacityLimiter` and Dask. Every holder yields to the loop once."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from time import perf_counter
+from typing import Any
+
+import anyio
+
+from apportion import Scheduler
+
+SLOTS = 4
+JOBS = 10_000
+Request = Callable[[int], AbstractAsyncContextManager[Any]]
+
+
+def tenant(number: int) -> dict[str, Any]:
+    """One of 20 queues and one of 100 users, in every combination."""
+    return {"queue": f"q{number % 20}", "user": f"u{number // 20 % 100}"}
+
+
+async def hold(request: Request, number: int) -> None:
+    async with request(number):
+        await asyncio.sleep(0)
+
+
+async def one_by_one(request: Request) -> None:
+    for number in range(JOBS):
+        await hold(request, number)
+
+
+async def all_at_once(request: Request) -> None:
+    await asyncio.gather(*(hold(request, number) for number in range(JOBS)))
+
+
+async def microseconds(job: Awaitable[None], count: int) -> float:
+    gc.collect()
+    started = perf_counter()
+    await job
+    return (perf_counter() - started) / count * 1e6
+
+
+async def beside_a_limiter(pattern: Callable[[Request], Awaitable[None]], runs: int) -> None:
+    limiter, theirs, ours = anyio.CapacityLimiter(SLOTS), [], []
+    for _ in range(runs):
+        theirs.append(await microseconds(pattern(lambda _: limiter), JOBS))
+        async with Scheduler(capacity={"gpu": SLOTS}) as scheduler:
+            options = [tenant(number) if pattern is all_at_once else {} for number in range(JOBS)]
+            ours.append(await microseconds(pattern(lambda n: scheduler.lease({"gpu": 1}, **options[n])), JOBS))  # noqa: B023
+    name = "alone" if pattern is one_by_one else f"{JOBS:,} waiting"
+    print(
+        f"{name:15} lease {min(ours):5.0f} µs ({1e6 / min(ours):,.0f} a second), "
+        f"CapacityLimiter {min(theirs):3.0f} µs: {min(ours) / min(theirs):.1f} times"
+    )
+
+
+async def with_dask() -> None:
+    import distributed.utils
+    from distributed import Client, Worker
+    from distributed import Scheduler as Dask
+
+    async def job(number: int) -> None:
+        await asyncio.sleep(0)
+
+    # Even in process, Dask finds its own address by pointing a socket at a public host.
+    distributed.utils._get_ip = lambda *_, **__: "127.0.0.1"
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    quiet: dict[str, Any] = {"protocol": "inproc", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    async with (
+        Dask(**quiet) as dask,
+        Worker(dask.address, nthreads=SLOTS, resources={"gpu": SLOTS}, **quiet),
+        Client(dask.address, asynchronous=True) as client,
+    ):
+
+        async def run() -> None:
+            await client.gather(client.map(job, range(JOBS), resources={"gpu": 1}, pure=False))
+
+        cost = await microseconds(run(), JOBS)
+    print(f"{JOBS:,} waiting  Dask  {cost:5.0f} µs ({1e6 / cost:,.0f} a second)")
+
+
+async def behind(waiters: int, sizes: int, turns: int = 2_000) -> tuple[float, float]:
+    """The cost of a grant and of a cancellation, each with the arrival that keeps the number of waiters constant."""
+    rng, granted = random.Random(1), asyncio.Queue[Any]()
+    async with Scheduler(capacity={"gpu": SLOTS, "memory": SLOTS * sizes}, max_waiting=2 * waiters) as scheduler:
+
+        async def wait() -> None:
+            size = {"gpu": 1} if sizes == 1 else {"gpu": 1, "memory": rng.randint(1, sizes)}
+            granted.put_nowait(await scheduler.acquire(size, **tenant(rng.randrange(2_000))))
+
+        async def grants() -> None:
+            for _ in range(turns):
+                (await granted.get()).release()
+                tasks.append(asyncio.create_task(wait()))
+                await asyncio.sleep(0)
+
+        async def cancellations() -> None:
+            for _ in range(turns):
+                tasks[index := rng.randrange(len(tasks))].cancel()
+                tasks[index] = asyncio.create_task(wait())
+                await asyncio.sleep(0)
+
+        tasks = [asyncio.create_task(wait()) for _ in range(waiters + SLOTS)]
+        await asyncio.sleep(0)
+        await scheduler.snapshot()
+        await grants()  # Until every tenant has been seen, a request also makes an application.
+        grant = await microseconds(grants(), turns)
+        tasks = [task for task in tasks if not task.done()]
+        cancellation = await microseconds(cancellations(), turns)
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return grant, cancellation
+
+
+async def report(runs: int) -> None:
+    await beside_a_limiter(one_by_one, runs)
+    await beside_a_limiter(all_at_once, runs)
+    await with_dask()
+    print("\nwaiters  shapes  grant µs  cancellation µs")
+    for sizes in (1, 5_000):
+        for waiters in (100, 100_000):
+            grant, cancellation = await behind(waiters, sizes)
+            print(f"{waiters:7,} {sizes:7,} {grant:9.0f} {cancellation:16.0f}")
+
+
+if __name__ == "__main__":
+    asyncio.run(report(3))
