@@ -22,6 +22,7 @@ from apportion.core.messages import Predicates, Reply, Request
 from apportion.core.views import Query, View
 
 SLICE_SECONDS: Final = 0.004
+HALF_SLICE: Final = SLICE_SECONDS / 2
 
 
 class NotRunning(RuntimeError):
@@ -113,7 +114,9 @@ class Dispatcher:
         self._inline = True
         try:
             self._admit(requests)
-            if not self._runtime.run(until=perf_counter() + SLICE_SECONDS):
+            # In two halves, so that one pause of the garbage collector does not send all later callers to the queue.
+            run = self._runtime.run
+            if not (run(until=perf_counter() + HALF_SLICE) or run(until=perf_counter() + HALF_SLICE)):
                 self.enqueue()
             elif self._runtime.timers:
                 self._set_alarm()
@@ -204,8 +207,10 @@ class Dispatcher:
                 await self._settle()  # What an inline caller had no time to finish comes before any new input.
                 self._admit(batch.requests)
                 await self._settle()
-                views = [] if batch.query is None else self._system.ask(batch.query)
-                await self._settle()
+                views = []
+                if batch.query is not None:
+                    views = self._system.ask(batch.query)
+                    await self._settle()
                 self._set_alarm()
                 self._unfinished.discard(batch)
                 if batch.done is not None:

@@ -58,8 +58,7 @@ class Resources(dict[str, int]):
     Build one with `Resources.from_base({"vcore": 500})` or `parse_resources({"vcore": "500m"})`.
     """
 
-    __slots__ = ("_hash",)
-    _hash: int
+    __slots__ = ()
 
     @classmethod
     def from_base(cls, amounts: Mapping[str, int]) -> Resources:
@@ -82,11 +81,7 @@ class Resources(dict[str, int]):
         return Resources(difference)
 
     def __hash__(self) -> int:  # type: ignore[override]
-        try:
-            return self._hash
-        except AttributeError:
-            self._hash = hash(frozenset(self.items()))
-            return self._hash
+        return hash(frozenset(self.items()))
 
     def __reduce__(self) -> tuple[type[Resources], tuple[dict[str, int]]]:
         return Resources, (dict(self),)

@@ -36,6 +36,7 @@ class Outcome(Enum):
     NO_NODE_NOR_ITS_TURN = auto()
 
 
+DECIDED: Final = Outcome.DECIDED
 MISSES: Final = (Outcome.NO_NODE, Outcome.RESERVATION_REFUSED, Outcome.NO_NODE_NOR_ITS_TURN)
 
 
@@ -63,12 +64,12 @@ class AskPasses:
     # The normal pass
 
     def normal(self, line: Line, ask: AskEntry) -> bool:
-        if park_for_slot(line):
+        if (ask.app.needs_slot or ask.app.accounts) and park_for_slot(line):
             return False
         if line.kind.likeness is ask.app:
             return self._counting_misses(line)
         outcome = self._try(ask)
-        if outcome is Outcome.DECIDED:
+        if outcome is DECIDED:
             return True
         ledger, line = self._ledger, ask.lines[-1]  # The try may have moved it.
         if outcome is Outcome.NOT_ITS_TURN:
@@ -99,7 +100,7 @@ class AskPasses:
                 break
             if is_held(ask):
                 continue
-            if (outcome := self._try(ask)) is Outcome.DECIDED:
+            if (outcome := self._try(ask)) is DECIDED:
                 return True
             misses += outcome in MISSES
             gates += self._refusal_gates(ask)
@@ -117,13 +118,13 @@ class AskPasses:
         if ask.spec.required_node:
             return self._try_required(ask, quota)
         if quota is not None:
-            return Outcome.DECIDED if self._preempting.for_ask(ask) else quota
+            return DECIDED if self._preempting.for_ask(ask) else quota
         found = self._desk.scan(ask, ledger.nodes.fitting(need))
         if isinstance(found, NodeEntry):
-            if self._must_wait(ask):
+            if ask.spec.placeholder and self._must_wait(ask):
                 return Outcome.NOT_ITS_TURN
             self._desk.allocate(ask, found)
-            return Outcome.DECIDED
+            return DECIDED
         outcome, on_its_own = Outcome.NO_NODE, found.had_room
         if may_reserve(ledger, ask) and (node := ledger.nodes.to_reserve(need, None)) is not None:
             if found.feasible is not None and node.id not in found.feasible:
@@ -134,12 +135,12 @@ class AskPasses:
                 outcome = Outcome.NO_NODE_NOR_ITS_TURN
             elif self._checks.refusal(ask, node, "reserve") is None:
                 self._desk.reserve(ask, node)
-                return Outcome.DECIDED
+                return DECIDED
             else:
                 outcome, on_its_own = Outcome.RESERVATION_REFUSED, True
                 self._on_other_choice = self._lookouts.gate((need, found.feasible, node))
         self._note_refusals(ask, found, on_its_own)
-        return Outcome.DECIDED if self._preempting.for_ask(ask) else outcome
+        return DECIDED if self._preempting.for_ask(ask) else outcome
 
     def _must_wait(self, ask: AskEntry) -> bool:
         return ask.spec.placeholder and waits_its_turn(self._ledger, self._checks, ask.app)
@@ -160,7 +161,7 @@ class AskPasses:
             desk.allocate(ask, node)
         else:
             desk.reserve(ask, node)
-        return Outcome.DECIDED
+        return DECIDED
 
     # The reserved pass
 

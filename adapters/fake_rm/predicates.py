@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
@@ -14,7 +13,7 @@ class MockPredicates:
 
     `fail_pre_filter` and `fail_filter` fail those checks for every ask. `failing` gives the phase in which a node fails
     the filter. `feasible` gives the nodes that the pre-filter returns for an ask's key, and `only_nodes` the nodes on
-    which the filter passes for it. `pre_filter_calls` counts by key, and `filter_calls` by (key, node, phase).
+    which the filter passes for it. `pre_filter_calls` lists each call's key, and `filter_calls` its (key, node, phase).
     """
 
     def __init__(self) -> None:
@@ -23,21 +22,21 @@ class MockPredicates:
         self.failing: dict[str, Literal["allocate", "reserve", "both"]] = {}
         self.feasible: dict[str, Collection[str]] = {}
         self.only_nodes: dict[str, Collection[str]] = {}
-        self.pre_filter_calls: Counter[str] = Counter()
-        self.filter_calls: Counter[tuple[str, str, Phase]] = Counter()
+        self.pre_filter_calls: list[str] = []
+        self.filter_calls: list[tuple[str, str, Phase]] = []
 
     def pre_filter(self, app: str, key: str) -> Collection[str] | Refusal:
-        self.pre_filter_calls[key] += 1
+        self.pre_filter_calls.append(key)
         return Refusal("the pre-filter is set to fail") if self.fail_pre_filter else self.feasible.get(key, ())
 
     def filter(self, app: str, key: str, node: str, phase: Phase, without: Sequence[tuple[str, str]]) -> Refusal | None:
-        self.filter_calls[key, node, phase] += 1
-        if self.fail_pre_filter or node not in (self.feasible.get(key) or (node,)):
+        self.filter_calls.append((key, node, phase))
+        if self.fail_pre_filter or (self.feasible.get(key) and node not in self.feasible[key]):
             return Refusal("the node is not feasible")
         if (
             self.fail_filter
-            or self.failing.get(node) in (phase, "both")
-            or node not in self.only_nodes.get(key, (node,))
+            or (node in self.failing and self.failing[node] in (phase, "both"))
+            or (key in self.only_nodes and node not in self.only_nodes[key])
         ):
             return Refusal("the filter is set to fail", feasible=True)
         return None

@@ -7,14 +7,14 @@ import warnings
 from contextlib import suppress
 from threading import get_ident
 from types import TracebackType
-from typing import Generic, TypeVar, cast
+from typing import Generic, TypeVar
 
 import anyio
 from aiologic.lowlevel import create_async_event, create_green_event
 
 from apportion.actors.clock import Alarm
 from apportion.adapters.leases.errors import Revoked, invalid
-from apportion.adapters.leases.tickets import Revocation, Ticket
+from apportion.adapters.leases.tickets import LocalEvent, Revocation, Ticket
 from apportion.core.lease_messages import LeaseGranted
 from apportion.core.messages import Units
 from apportion.core.resources import Number, as_numbers
@@ -93,7 +93,8 @@ class Lease:
 def leases_of(ticket: Ticket) -> list[Lease]:
     answer = ticket.answer
     if isinstance(answer, LeaseGranted):
-        return [Lease(ticket, answer, member) for member in range(len(answer.placements))]
+        count = len(answer.placements)
+        return [Lease(ticket, answer, 0)] if count == 1 else [Lease(ticket, answer, member) for member in range(count)]
     assert answer is not None
     ticket.answer = None  # The traceback leads back to the ticket, and a cycle would keep the caller's frames alive.
     try:
@@ -106,7 +107,10 @@ async def take(ticket: Ticket) -> list[Lease]:
     """However it is interrupted, nothing stays held or waiting."""
     try:
         ticket.tickets.submit(ticket)
-        if ticket.answer is None:
+        if ticket.answer is None and (loop := asyncio._get_running_loop()) is ticket.tickets.loop and loop is not None:
+            ticket.waiter = LocalEvent(future := loop.create_future())
+            await future
+        elif ticket.answer is None:
             waiter = ticket.waiter = create_async_event()
             if ticket.answer is None:
                 await waiter
@@ -188,7 +192,7 @@ class LeaseBlock(Generic[Granted]):
 
     def _hold(self, leases: list[Lease]) -> Granted:
         self._leases = leases  # A block with no `as` must not lose them to the garbage collector.
-        return cast("Granted", tuple(leases) if self._gang else leases[0])
+        return tuple(leases) if self._gang else leases[0]  # type: ignore[return-value]
 
     async def __aenter__(self) -> Granted:
         granted = self._hold(await take(self._start()))

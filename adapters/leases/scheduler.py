@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping
 from os import PathLike
 from types import TracebackType
@@ -92,7 +93,7 @@ class Scheduler(Lessor):
             raise RuntimeError("this scheduler is already running")
         session = Session(self._partition, self._clock, self._logger, self._resolver)
         await session.dispatcher.__aenter__()
-        session.thread = session.dispatcher.thread
+        session.thread, session.loop = session.dispatcher.thread, asyncio.get_running_loop()
         self._session = session
         for observer in self._observers:
             observer(session.dispatcher)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 
 from aiologic.lowlevel import AsyncEvent, GreenEvent
@@ -25,6 +26,19 @@ class Revocation(Struct, frozen=True):
     deadline: float | None = None
 
 
+class LocalEvent:
+    """For a waiter on the loop where replies arrive, which needs none of the work of an event between threads."""
+
+    __slots__ = ("future",)
+
+    def __init__(self, future: asyncio.Future[None]) -> None:
+        self.future = future
+
+    def set(self) -> None:
+        if not self.future.done():
+            self.future.set_result(None)
+
+
 class Ticket:
     """It holds no `Lease`, so that one which is dropped can be noticed.
 
@@ -38,7 +52,7 @@ class Ticket:
         self.request = request
         self.grace = grace
         self.answer: LeaseGranted | LeaseError | None = None
-        self.waiter: AsyncEvent | GreenEvent | None = None
+        self.waiter: LocalEvent | AsyncEvent | GreenEvent | None = None
         self.held = set(range(len(request.members)))
         """The members that have not been released."""
         self.revocation: Revocation | None = None
@@ -66,6 +80,8 @@ class Tickets:
     clock: Clock
     thread: int | None
     """Where replies arrive. Blocking it would stop them."""
+    loop: asyncio.AbstractEventLoop | None = None
+    """The event loop of that thread, if callers may share it."""
     partition: str
 
     def __init__(self) -> None:

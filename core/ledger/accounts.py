@@ -16,6 +16,8 @@ Who: TypeAlias = Literal["user", "group"]
 
 def charged_group(lineage: Iterable[QueueSpec], groups: tuple[str, ...]) -> str | None:
     for spec in lineage:
+        if not spec.limits:
+            continue
         names = [name for limit in spec.limits for name in limit.groups]
         for name in names:
             if name in groups:
@@ -74,6 +76,7 @@ class Accounts:
         app.usage = tuple(quota.used for quota in app.charged)
         quotas: tuple[Quota, ...] = (*accounts, *lineage[:-1])
         app.limits = tuple(quota for quota in quotas if quota.max is not None)
+        app.bounds = (*app.limits, lineage[-1])
 
     def detach(self, app: AppEntry) -> None:
         for account in app.accounts:

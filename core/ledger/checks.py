@@ -13,7 +13,7 @@ from apportion.core.resources import Amounts, over_limit
 
 def full_quota(app: AppEntry, need: Amounts) -> Quota | None:
     """The first quota without headroom for it: the user's and group's, then from the leaf up to root."""
-    for quota in (*app.limits, app.queue.lineage[-1]):
+    for quota in app.bounds:
         if quota.max is not None and over_limit(need, quota.max, quota.used):
             return quota
     return None

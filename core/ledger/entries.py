@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from apportion.core.ledger.backlog import Kind, Lane, Line
 
 FIRST_PATIENCE: Final = 60 * SECOND
+NO_NODES: Final[frozenset[NodeEntry]] = frozenset()
 
 
 class Quota:
@@ -53,8 +54,8 @@ class Account(Quota):
 class QueueEntry(Quota):
     __slots__ = (
         "apps", "children", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
-        "preempting", "priorities",
-        "priority", "promised", "ready", "scale", "shifts_priority", "spec", "turn", "waiting", "waiting_by_user",
+        "preempting", "priorities", "priority", "promised", "ready", "scale", "shifts_priority", "spec", "turn",
+        "waiting", "waiting_by_user",
     )  # fmt: skip
 
     def __init__(self, spec: QueueSpec, parent: QueueEntry | None) -> None:
@@ -99,9 +100,10 @@ class TaskGroup:
 
 class AppEntry:
     __slots__ = (
-        "accounts", "asks", "backoff_until", "charged", "counted", "gang_total", "gate", "group", "groups", "id",
-        "key", "leases", "limits", "lines", "needs_slot", "placeholders", "priorities", "priority", "queue", "real",
-        "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "turn", "usage", "user",
+        "accounts", "asks", "backoff_until", "bounds", "charged", "counted", "gang_total", "gate", "group", "groups",
+        "id", "key", "leases", "limits", "lines", "needs_slot", "placeholders", "priorities", "priority", "queue",
+        "real", "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "turn", "usage",
+        "user",
     )  # fmt: skip
 
     def __init__(
@@ -123,6 +125,8 @@ class AppEntry:
         """What each of those has in use."""
         self.limits: tuple[Quota, ...] = ()
         """The quotas with a maximum: accounts first, then from the leaf up, without root."""
+        self.bounds: tuple[Quota, ...] = ()
+        """Those, and then root."""
         self.needs_slot = False
         self.starting = False
         self.counted = False
@@ -186,8 +190,8 @@ class LeaseEntry:
     """One request, whose members start together. Only the first member stands in the backlog."""
 
     __slots__ = (
-        "admitted", "claim", "exact", "members", "passed_over", "patience", "pinned", "plan", "priority",
-        "progress", "request", "started", "total", "urgent",
+        "admitted", "claim", "exact", "members", "passed_over", "patience", "pinned", "plan", "priority", "progress",
+        "request", "started", "total", "urgent",
     )  # fmt: skip
 
     def __init__(self, request: RequestLease, members: list[AskEntry]) -> None:
@@ -210,7 +214,7 @@ class LeaseEntry:
         self.progress: dict[NodeEntry, int] = {}
         """For each claimed node where something is lacking: when it was claimed, or last freed some of that."""
         self.patience = FIRST_PATIENCE
-        self.passed_over: frozenset[NodeEntry] = frozenset()
+        self.passed_over = NO_NODES
         self.started = 0
 
 

@@ -16,6 +16,7 @@ from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.seating import is_held
 from apportion.core.reasons import AnyReason
 from apportion.core.resources import Resources, as_number, as_numbers, over_limit
+from apportion.core.room import Room
 
 MOST_HOLDERS: Final = 5
 
@@ -72,22 +73,7 @@ class Explainer:
         if key not in self._by_shape:
             nodes = self._ledger.pools.of(need, labels, name).nodes
             rooms = [node.room for node in nodes if node.entry or node is ask.reserved or ask.spec.required_node]
-            reason: AnyReason | None = None
-            if not rooms:
-                reason = reasons.NodesUnavailable()
-            elif not any(room.fits(need) for room in rooms):
-                most = {kind: max(room.free.get(kind, 0) for room in rooms) for kind in need}
-                scarce = [kind for kind in need if most[kind] < need[kind]]
-                kind = scarce[0] if scarce else min((room.lacking(need) for room in rooms), key=len)[0]
-                if not scarce:  # Each type is free somewhere, so give the figure for the nodes that have the others.
-                    closest = [room for room in rooms if room.lacking(need) == [kind]] or rooms
-                    most[kind] = max(room.free.get(kind, 0) for room in closest if kind in room.lacking(need))
-                asked = as_number(kind, need[kind])
-                if most[kind] >= need[kind]:
-                    reason = reasons.NoDeviceHasRoom(kind, asked)
-                else:
-                    reason = reasons.NoNodeHasRoom(kind, asked, as_number(kind, max(0, most[kind])))
-            self._by_shape[key] = reason
+            self._by_shape[key] = _shortage(rooms, need) if rooms else reasons.NodesUnavailable()
         return self._by_shape[key]
 
     def _claimant(self, lease: LeaseEntry) -> LeaseEntry | None:
@@ -128,6 +114,25 @@ class Explainer:
             Holder(name_of(each), each.app.user, each.app.queue.path, as_numbers(each.resources))
             for each in islice(holders, MOST_HOLDERS)
         )
+
+
+def _shortage(rooms: list[Room], need: Resources) -> AnyReason | None:
+    """Names a type that no node has enough of, or else one that is short on the nodes which have the others."""
+    free = {kind: [room.free.get(kind, 0) for room in rooms] for kind in need}
+    for kind, amounts in free.items():
+        if (most := max(amounts)) < need[kind]:
+            return reasons.NoNodeHasRoom(kind, as_number(kind, need[kind]), as_number(kind, max(0, most)))
+    left = list(range(len(rooms)))
+    for kind in reversed(need):
+        enough = [index for index in left if free[kind][index] >= need[kind]]
+        if not enough:
+            most = max(0, *(free[kind][index] for index in left))
+            return reasons.NoNodeHasRoom(kind, as_number(kind, need[kind]), as_number(kind, most))
+        left = enough
+    if any(rooms[index].fits(need) for index in left):
+        return None
+    kind = rooms[left[0]].lacking(need)[0]
+    return reasons.NoDeviceHasRoom(kind, as_number(kind, need[kind]))
 
 
 def name_of(ask: AskEntry) -> str:

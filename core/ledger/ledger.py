@@ -379,7 +379,8 @@ class Ledger:
         if spec.placeholder:
             if not ask.leaving:
                 app.task_groups[spec.task_group].replaceable.put(ask, ask.order[1:])
-            open_gate(app.gate)
+            if app.gate:
+                open_gate(app.gate)
             self._check_gathering(app)
         elif (lease := ask.lease) is not None:
             lease.started = self.now

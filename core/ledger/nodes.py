@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from math import inf
 from typing import Final
@@ -32,6 +32,8 @@ class NodeIndex:
     def __init__(self, config: PartitionConfig) -> None:
         self.by_id: dict[str, NodeEntry] = {}
         self._order: list[tuple[float, str, NodeEntry]] = []
+        self._scores: list[float] = []
+        """Those of `_order`. Searching plain floats first is several times faster."""
         self.moved: dict[NodeEntry, None] = {}
         """Nodes whose room has changed. They take their new places when the order is next needed."""
         self._config = config
@@ -90,17 +92,25 @@ class NodeIndex:
     def update(self, node: NodeEntry) -> None:
         """For a node that may have been opened or closed. After a change of room alone, add it to `moved`."""
         order = self._order
-        if node.entry is not None:
-            del order[0 if order[0] is node.entry else bisect_left(order, node.entry)]
+        scores = self._scores
+        if (entry := node.entry) is not None:
+            position = 0 if order[0] is entry else self._position(entry)
+            del order[position], scores[position]
         if node.schedulable and not node.reservations and not node.removed:
-            node.entry = (self.score(node, node.room.free), node.id, node)
-            insort(order, node.entry)
+            node.entry = entry = (self.score(node, node.room.free), node.id, node)
+            position = self._position(entry) if order and entry < order[-1] else len(order)
+            order.insert(position, entry)
+            scores.insert(position, entry[0])
         else:
             node.entry = None
         if self._cursors and not node.removed:
             self._stamp += 1
             self._changes.pop(node, None)
             self._changes[node] = self._stamp
+
+    def _position(self, entry: tuple[float, str, NodeEntry]) -> int:
+        low = bisect_left(self._scores, entry[0])
+        return bisect_left(self._order, entry, low, bisect_right(self._scores, entry[0], low))
 
     def fitting(self, need: Resources, labels: Labels = ()) -> Iterator[NodeEntry]:
         """The open nodes whose free room fits, in order. Nothing may change while this is being read."""

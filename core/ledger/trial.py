@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import attrgetter
 
 from apportion.core.ledger.checks import Checks, full_quota
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry
@@ -84,7 +85,7 @@ def node_for_placeholder(ledger: Ledger, checks: Checks, ask: AskEntry) -> NodeE
 
 
 def pending_placeholders(app: AppEntry) -> list[AskEntry]:
-    return sorted((ask for ask in app.asks.values() if ask.pending and ask.spec.placeholder), key=lambda a: a.order)
+    return sorted([ask for ask in app.asks.values() if ask.pending and ask.spec.placeholder], key=attrgetter("order"))
 
 
 def waits_its_turn(ledger: Ledger, checks: Checks, app: AppEntry) -> bool:

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from apportion import reasons
@@ -18,8 +20,8 @@ def cluster(*used, text=None, **options):
 
 def calls(fake, key="x-1"):
     """How often the pre-filter was called for an ask, and the filter by node and phase."""
-    filtered = {call[1:]: count for call, count in fake.predicates.filter_calls.items() if call[0] == key}
-    return fake.predicates.pre_filter_calls[key], filtered
+    filtered = Counter(call[1:] for call in fake.predicates.filter_calls if call[0] == key)
+    return fake.predicates.pre_filter_calls.count(key), filtered
 
 
 def test_the_pre_filter_runs_once_for_a_scan_of_many_nodes():
