@@ -18,6 +18,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 RANDOM_CASES = 12
 
 
+@pytest.mark.timeout(600)
 def test_kube_scheduler_agrees_on_the_feasible_nodes(cluster):
     # A probe is tied to its node by a resource that no other has: node affinity would change what spread counts.
     for node in copy.deepcopy(NODES):
