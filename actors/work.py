@@ -14,7 +14,9 @@ ALLOCATED: Final = "allocated"
 
 
 class Work:
-    __slots__ = ("address", "ask", "created", "leaving", "node", "partner", "replaced_created", "reserved", "since", "state")
+    __slots__ = (
+        "address", "ask", "created", "leaving", "node", "partner", "replaced_created", "reserved", "since", "state",
+    )  # fmt: skip
     since: int
     """When it was allocated. Set only while someone listens."""
 

@@ -18,12 +18,13 @@ from apportion.adapters.leases.errors import (
     Revoked,
     SchedulerClosed,
 )
+from apportion.adapters.leases.events import Event
 from apportion.adapters.leases.lease import Lease
 from apportion.adapters.leases.scheduler import Scheduler
 from apportion.adapters.leases.snapshot import Snapshot
 from apportion.adapters.leases.tickets import Revocation
 from apportion.core.config import Config, ConfigError
-from apportion.core.events import Event, EventKind
+from apportion.core.events import EventKind
 
 if TYPE_CHECKING:
     from apportion.adapters.http.app import asgi_app as asgi_app

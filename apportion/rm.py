@@ -2,6 +2,9 @@
 
 from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.adapters.fake_rm import FakeRM, MockPredicates
+from apportion.adapters.fake_rm.pods import FakePods
+from apportion.adapters.tasks import FailureCode, TaskSettings, TaskState
+from apportion.core.events import Event
 from apportion.core.messages import (
     AddApplication,
     AddNode,
@@ -37,6 +40,13 @@ from apportion.core.messages import (
 from apportion.core.quantities import parse_resources
 from apportion.core.resources import Resources
 from apportion.core.states import AppState
+from apportion.core.views import (
+    DescribeAccounts,
+    DescribeApplications,
+    DescribeNodes,
+    DescribePartitions,
+    DescribeRecords,
+)
 
 __all__ = [
     "AddApplication",
@@ -50,8 +60,16 @@ __all__ = [
     "AskRejected",
     "ConfigAccepted",
     "ConfigRejected",
+    "DescribeAccounts",
+    "DescribeApplications",
+    "DescribeNodes",
+    "DescribePartitions",
+    "DescribeRecords",
     "Dispatcher",
     "DrainNode",
+    "Event",
+    "FailureCode",
+    "FakePods",
     "FakeRM",
     "Foreign",
     "MockPredicates",
@@ -73,6 +91,8 @@ __all__ = [
     "Request",
     "RequestRefused",
     "Resources",
+    "TaskSettings",
+    "TaskState",
     "UndrainNode",
     "UpdateNode",
     "parse_resources",

@@ -167,10 +167,12 @@ class DescribeCluster(Query[ClusterView], frozen=True):
 
 
 class DescribePartitions(Query[PartitionView], frozen=True):
-    pass
+    """Every partition, with its queues."""
 
 
 class DescribeNodes(Query[NodeView], frozen=True):
+    """These nodes, or all."""
+
     partition: str = DEFAULT_PARTITION
     nodes: tuple[str, ...] | None = None
 
@@ -191,6 +193,8 @@ class DescribeRecords(Query[ApplicationView], frozen=True):
 
 
 class DescribeAccounts(Query[AccountView], frozen=True):
+    """What each user and group has on each queue."""
+
     partition: str = DEFAULT_PARTITION
 
 

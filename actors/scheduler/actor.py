@@ -218,7 +218,7 @@ class Scheduler(Actor):
     @handles(mail.AppMoved)
     def _app_moved(self, message: mail.AppMoved) -> None:
         ledger = self._amend()
-        ledger.move_app(ledger.apps[message.app], message.state)
+        ledger.slots.move(ledger.apps[message.app], message.state)
         if self._without_slot:
             reports.report_slot(self._desk, ledger.apps[message.app], self._without_slot)
 

@@ -23,6 +23,7 @@ from apportion.core.ledger.parking import Gate
 from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.seating import kinds_of, shape_of
 from apportion.core.resources import Resources, fits, total
+from apportion.core.room import Room
 
 
 class Claiming:
@@ -43,7 +44,7 @@ class Claiming:
             self._claim_quota(line, lease, quota)
 
     def give_up(self, lease: LeaseEntry) -> None:
-        self._ledger.unclaim(lease)
+        self._ledger.claims.drop(lease)
         self._ledger.urgent.pop(lease, None)
         lease.urgent, lease.plan, lease.progress = False, None, {}
         self._ledger.backlog.unseat(lease.members[0])
@@ -97,8 +98,10 @@ class Claiming:
         for place in places:
             if not place.claims or not (ahead := claims_ahead(place, lease)):
                 return None
-            room = room_of(place) if backfilling else beside(room_of(place), place, ahead)
-            if not is_taken(place, ahead, [kind for kind in lease.total if room.available(kind, 1) <= 0]):
+            room = place.room if isinstance(place, NodeEntry) else room_of(place)
+            if not is_taken(place, ahead, _used_up(room, lease)) and (
+                backfilling or not is_taken(place, ahead, _used_up(beside(room.copy(), place, ahead), lease))
+            ):
                 return None
             found += ahead
         return found
@@ -157,7 +160,7 @@ class Claiming:
         ledger, lead = self._ledger, lease.members[0]
         need = lead.resources if all(member.resources == lead.resources for member in lease.members) else None
         shape = (lead.app.queue, shape_of(lease))
-        twin = ledger.node_claims.get(shape)
+        twin = ledger.claims.by_shape.get(shape)
         if twin is not None and (twin.lease is lease or lease.urgent):
             twin = None
         if twin is not None and is_ahead(twin.lease, lease):
@@ -212,9 +215,9 @@ class Claiming:
         ledger = self._ledger
         claim = lease.claim
         if claim is None or claim.holds != holds:
-            ledger.unclaim(lease)
+            ledger.claims.drop(lease)
             claim = Claim(lease, holds, shape)
-            ledger.claim(claim)
+            ledger.claims.add(claim)
         idle: set[str] = set()
         for place, amounts in holds.items():
             lacking = claim.lacking[place] = []
@@ -236,6 +239,10 @@ class Claiming:
                     self.give_up(other.lease)
         ledger.reseat(lease.members[0])
         return claim
+
+
+def _used_up(room: Room, lease: LeaseEntry) -> list[str]:
+    return [kind for kind in lease.total if room.available(kind, 1) <= 0]
 
 
 def _by_node(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, Resources]:

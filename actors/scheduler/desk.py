@@ -55,7 +55,7 @@ class Desk:
         ledger.occupy(ask, node)
         ledger.charge(ask)
         if ask.spec.placeholder:
-            ledger.start(app)
+            ledger.slots.start(app)
         self.nodes[node.id].send(mail.Commit(ask.spec, ask.created, self.apps[app.id]))
 
     def _report_fit(self, ask: AskEntry) -> None:

@@ -108,7 +108,7 @@ class LeasePass:
     def _place_gang(self, lease: LeaseEntry, plan: list[NodeEntry] | None) -> list[NodeEntry] | None:
         ledger = self._ledger
         if lease.request.duration is not None or ledger.timed:
-            for claim in ledger.claims:  # Now, before the trial puts members there that may never start.
+            for claim in ledger.claims.all:  # Now, before the trial puts members there that may never start.
                 forecast(ledger, claim)
         nodes: list[NodeEntry] = []
         parts: dict[NodeEntry, list[Resources]] = {}

@@ -116,7 +116,7 @@ class Preempting:
             self._desk.set_alarm("revoke", self._paused[0][0])
             return False
         self._desk.preempt(plan.victims, ask, reasons.Preempted(ask.app.queue.path))
-        ledger.unclaim(lease)
+        ledger.claims.drop(lease)
         lease.urgent, lease.pinned, lease.plan = True, next(ledger.serial), plan.nodes
         ledger.urgent[lease] = None
         ledger.backlog.unseat(ask)  # Its place among the pinned leases has changed.

@@ -236,7 +236,7 @@ def _faults(ledger: Ledger) -> Iterator[str]:
     counts = {
         "pending asks": (ledger.pending, len(pending)),
         "waiting leases": (ledger.waiting, sum(ask.lease is not None and ask.lease.admitted for ask in leads)),
-        "claims": (len(ledger.claims), sum(ask.lease is not None and ask.lease.claim is not None for ask in leads)),
+        "claims": (len(ledger.claims.all), sum(ask.lease is not None and ask.lease.claim is not None for ask in leads)),
         "reservations": (len(ledger.reserved), sum(ask.reserved is not None for ask in pending)),
         "starting applications": (ledger.root.starting, sum(app.starting for app in apps)),
         "promised room": (ledger.root.promised, total(ask.resources for ask in pending if ask.promised)),

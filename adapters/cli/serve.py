@@ -91,24 +91,23 @@ def _serve_scenario(endpoint: Endpoint, file: Path) -> None:
 
 
 async def _serve_leases(endpoint: Endpoint, file: Path | None, nodes: list[AddNode], lease_ttl: float) -> None:
-    from apportion.adapters.remote.server import lease_endpoint
-
-    from apportion.actors.dispatcher import Dispatcher
     from apportion.adapters.http.reloading import reload_on_change, stamp_of
     from apportion.adapters.http.site import Site
     from apportion.adapters.leases.scheduler import Scheduler
+    from apportion.adapters.remote.server import lease_endpoint
 
     log_to_stderr()
     stamp = stamp_of(file) if file else None
     scheduler, site = Scheduler(file), Site()
     leases = lease_endpoint(scheduler, ttl=lease_ttl)
-    dispatchers: list[Dispatcher] = []
     scheduler._observe(site.follow)
-    scheduler._observe(dispatchers.append)
     async with scheduler:
-        await dispatchers[0].call(*(structs.replace(node, partition=scheduler._partition) for node in nodes))
+        session = scheduler._tickets()
+        for node in nodes:
+            session.add_node(structs.replace(node, partition=session.partition))
+        await session.settled()
         if not nodes:
-            dispatchers[0].log.warning("there are no nodes, so every lease waits: give --capacity or --node-file")
+            session.dispatcher.log.warning("there are no nodes, so every lease waits: give --capacity or --node-file")
         reloading = file and asyncio.create_task(reload_on_change(scheduler, file, stamp))
         try:
             await endpoint.serve(site, leases=leases)

@@ -8,22 +8,64 @@ from collections.abc import Callable
 from typing import Final, Self
 
 import aiologic
+from msgspec import Struct
 
-from apportion.core.events import Event
+from apportion.core import events as core
+from apportion.core.events import EventKind
+from apportion.core.reasons import AnyReason
+from apportion.core.resources import Number, as_numbers
+from apportion.core.time import SECOND
 
 CAPACITY: Final = 10_000
+ABOUT_APPLICATIONS: Final = frozenset({EventKind.APP_ADDED, EventKind.APP_MOVED, EventKind.APP_REMOVED})
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """One thing that happened to a lease, node or queue. Fields that do not apply to its kind are empty.
+
+    `time` is in Unix seconds, or by the test clock. `name` is the lease's. `waited` comes with a grant or a refusal,
+    and `held` with a release.
+    """
+
+    kind: EventKind
+    time: float
+    name: str
+    queue: str
+    user: str
+    node: str
+    resources: dict[str, Number]
+    reason: AnyReason | None
+    waited: float | None
+    held: float | None
+
+
+def _for_a_service(event: core.Event) -> Event:
+    return Event(
+        kind=event.kind,
+        time=event.time_ns / SECOND,
+        name=event.name,
+        queue=event.queue,
+        user=event.user,
+        node=event.node,
+        resources=as_numbers(event.resources or {}),
+        reason=event.reason,
+        waited=event.waited,
+        held=event.held,
+    )
 
 
 class EventBuffer:
     """The part that the scheduler holds, so that a stream which is dropped stops listening."""
 
     def __init__(self) -> None:
-        self.events: deque[Event] = deque(maxlen=CAPACITY)
+        self.events: deque[core.Event] = deque(maxlen=CAPACITY)
         self.dropped = 0
         self.closed = False
         self.news = aiologic.REvent()
 
-    def add(self, event: Event) -> None:
+    def add(self, event: core.Event) -> None:
+        if event.kind in ABOUT_APPLICATIONS:
+            return
         self.dropped += len(self.events) == CAPACITY
         self.events.append(event)
         self.news.set()
@@ -67,7 +109,7 @@ class EventStream:
             buffer.news.clear()
             closed = buffer.closed
             if buffer.events:
-                return buffer.events.popleft()
+                return _for_a_service(buffer.events.popleft())
             if closed:
                 raise StopAsyncIteration
             await buffer.news

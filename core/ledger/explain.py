@@ -56,11 +56,11 @@ class Explainer:
             figures = "root", kind, as_number(kind, quota.used.get(kind, 0)), as_number(kind, ledger.capacity[kind])
             return reasons.QueueFull(*figures)
         if lease is not None:
-            gang_first = len(lease.members) > 1 and (lease.claim is not None or not ledger.node_claims)
+            gang_first = len(lease.members) > 1 and (lease.claim is not None or not ledger.claims.by_shape)
             return reasons.NoRoomForGang() if gang_first else reasons.BehindClaim()
         if ledger.now < app.backoff_until:
             return reasons.BackingOff()
-        if ask.refusal is None and ask.spec.placeholder and ledger.gathering:
+        if ask.refusal is None and ask.spec.placeholder and ledger.slots.gathering:
             return reasons.AwaitingTurn()
         return reasons.NodesUnavailable() if ask.refusal is None else reasons.RefusedByPredicate(ask.refusal)
 
@@ -79,7 +79,7 @@ class Explainer:
     def _claimant(self, lease: LeaseEntry) -> LeaseEntry | None:
         """One whose claim holds it back. What that waits for, it waits for too."""
         lead, request = lease.members[0], lease.request
-        for claim in self._ledger.claims:
+        for claim in self._ledger.claims.all:
             for place, amounts in claim.holds.items():
                 if isinstance(place, NodeEntry):
                     usable = place.matches(request.labels) and request.node in ("", place.id)

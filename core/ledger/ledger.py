@@ -10,18 +10,20 @@ from msgspec import structs
 from apportion.core.config.model import PartitionConfig
 from apportion.core.ledger.accounts import Accounts
 from apportion.core.ledger.backlog import Backlog
-from apportion.core.ledger.entries import AppEntry, AskEntry, Claim, LeaseEntry, NodeEntry, QueueEntry, TaskGroup
+from apportion.core.ledger.claim_book import ClaimBook
+from apportion.core.ledger.entries import AppEntry, AskEntry, LeaseEntry, NodeEntry, QueueEntry, TaskGroup
 from apportion.core.ledger.nodes import NodeIndex
 from apportion.core.ledger.orders import priority_at_root
 from apportion.core.ledger.parking import Gate, open_gate
 from apportion.core.ledger.pools import Pools
-from apportion.core.ledger.ranking import Key, Ranking
+from apportion.core.ledger.ranking import Ranking
 from apportion.core.ledger.seating import PREEMPTION_RETRY, kinds_of
+from apportion.core.ledger.slots import Slots
 from apportion.core.messages import Ask, Units
 from apportion.core.queues.spec import QueueSpec
-from apportion.core.resources import NOTHING, Resources, Tally, add, add_to_each, fits, subtract, subtract_from_each
+from apportion.core.resources import NOTHING, Resources, Tally, add, add_to_each, subtract, subtract_from_each
 from apportion.core.room import NO_UNITS
-from apportion.core.states import ACCEPTED, RUNNING, AppState
+from apportion.core.states import AppState
 from apportion.core.time import nanoseconds
 
 
@@ -40,15 +42,14 @@ class Ledger:
         self.nodes = NodeIndex(config)
         self.pools = Pools(self.nodes)
         self.accounts = Accounts()
+        self.slots = Slots(self)
+        self.claims = ClaimBook(self)
         self.backlog = Backlog(self.capacity)
 
         self.reserved: dict[AskEntry, None] = {}
         self.marked: dict[AskEntry, None] = {}
         self.urgent: dict[LeaseEntry, None] = {}
         """Waiting leases that have caused a preemption."""
-        self.gathering: dict[AppEntry, None] = {}
-        self.claims: dict[Claim, None] = {}
-        self.node_claims: dict[Key, Claim] = {}
         self.holders: dict[Resources, dict[AskEntry, None]] = {}
         """Allocated leases, by size."""
         self.timed: dict[AskEntry, int] = {}
@@ -68,7 +69,7 @@ class Ledger:
         self.on_topology: Gate = {}
         self.on_unclaim: Gate = {}
         self.on_predicates: Gate = {}
-        self._gained: dict[NodeEntry, None] = {}
+        self.gained: dict[NodeEntry, None] = {}
         self._seen = 0
         self._capacity_changed = False
 
@@ -86,13 +87,13 @@ class Ledger:
             self.backlog.stale_apps.update((app, None) for app in self.apps.values() if app.priority is not None)
             for gate in (self.on_topology, self.on_unclaim, self.root.gate):
                 open_gate(gate)
-        if self._gained:
+        if self.gained:
             if self.on_gain:
-                for node in self._gained:
+                for node in self.gained:
                     for sleeper, need in tuple(self.on_gain.items()) if node.entry else ():
                         if need is None or node.room.fits(need):
                             sleeper.wake()
-            self._gained.clear()
+            self.gained.clear()
         if self.on_change:
             open_gate(self.on_change)
         if self.cooling:
@@ -162,13 +163,13 @@ class Ledger:
         pending = list(self.pending_asks(apps))
         for ask in pending:
             if ask.lease is not None:
-                self.unclaim(ask.lease)
+                self.claims.drop(ask.lease)
                 ask.lease.priority = priority_at_root(ask.app.queue, ask.spec.priority)
         for app in apps:
             self.accounts.detach(app)
         for app in apps:
             self.accounts.attach(app)
-            self._check_slot(app)
+            self.slots.check(app)
             self.backlog.stale_apps[app] = None
         for ask in pending:
             self.reseat(ask)
@@ -211,7 +212,7 @@ class Ledger:
         if not node.removed:
             self.nodes.moved[node] = None
         if gained:
-            self._gained[node] = None
+            self.gained[node] = None
         if node.gate:
             open_gate(node.gate)
 
@@ -225,67 +226,10 @@ class Ledger:
 
     def remove_app(self, app: AppEntry) -> None:
         assert not app.asks
-        self.move_app(app, AppState.COMPLETED)
-        self._set_starting(app, False)
+        self.slots.move(app, AppState.COMPLETED)
+        self.slots.set_starting(app, False)
         self.accounts.detach(app)
         del self.apps[app.id], app.queue.apps[app]
-
-    def move_app(self, app: AppEntry, state: AppState) -> None:
-        step = (state is RUNNING) - (app.state is RUNNING)
-        app.state = state
-        if step:
-            for queue in app.queue.lineage:
-                queue.running += step
-                if step < 0 and queue.slot_gate:
-                    open_gate(queue.slot_gate)
-            if step > 0 and app.starting:
-                self._set_starting(app, False)
-        if app.needs_slot or state is ACCEPTED:
-            self._check_slot(app)
-        if app.gang_total:
-            self._check_gathering(app)
-        self.version += 1
-
-    def start(self, app: AppEntry) -> None:
-        """An Accepted application takes a slot with its first placeholder or reservation."""
-        if not app.starting and app.state is ACCEPTED:
-            self._set_starting(app, True)
-
-    def _set_starting(self, app: AppEntry, starting: bool) -> None:
-        if app.starting != starting:
-            app.starting = starting
-            for queue in app.queue.lineage:
-                queue.starting += 1 if starting else -1
-                if not starting:
-                    open_gate(queue.slot_gate)
-            self._check_slot(app)
-
-    def _set_counted(self, app: AppEntry, counted: bool) -> None:
-        app.counted = counted
-        for account in app.accounts:
-            account.running += 1 if counted else -1
-            if not counted:
-                open_gate(account.slot_gate)
-        if counted and app.accounts:
-            self._check_slot(app)
-
-    def _check_slot(self, app: AppEntry) -> None:
-        """`needs_slot` keeps asks that a queue's limit on applications can hold back in lanes of their own."""
-        accepted = app.state is ACCEPTED
-        needed = accepted and not app.starting and any(queue.max_apps for queue in app.queue.lineage)
-        if needed != app.needs_slot:
-            app.needs_slot = needed
-            for ask in self.pending_asks([app]):
-                self.reseat(ask)
-        if app.gate:
-            open_gate(app.gate)
-
-    def _check_gathering(self, app: AppEntry) -> None:
-        started = app.placeholders or app.reserved_placeholders
-        if started and app.state is ACCEPTED and not fits(app.gang_total, app.placeholders):
-            self.gathering[app] = None
-        else:
-            self.gathering.pop(app, None)
 
     # Asks
 
@@ -331,7 +275,7 @@ class Ledger:
             self._promise(ask, False)
         if (lease := ask.lease) is not None:
             if lease.claim is not None:
-                self.unclaim(lease)
+                self.claims.drop(lease)
             if lease.urgent:
                 self.urgent.pop(lease, None)
             if lease.admitted:
@@ -375,13 +319,13 @@ class Ledger:
         ask.allocated = True
         add_to_each((*app.usage, app.placeholders if spec.placeholder else app.real), resources)
         if not app.counted:
-            self._set_counted(app, True)
+            self.slots.set_counted(app, True)
         if spec.placeholder:
             if not ask.leaving:
                 app.task_groups[spec.task_group].replaceable.put(ask, ask.order[1:])
             if app.gate:
                 open_gate(app.gate)
-            self._check_gathering(app)
+            self.slots.check_gathering(app)
         elif (lease := ask.lease) is not None:
             lease.started = self.now
             self.holders.setdefault(resources, {})[ask] = None
@@ -390,8 +334,8 @@ class Ledger:
             for quota in app.limits:
                 for claim in quota.claims:  # The claimant may now be held back here, and must then let its node go.
                     self.reseat(claim.lease.members[0])
-        if self.claims and app.queue.guarantor is not None:
-            self._guarantee_used(app.queue, resources)
+        if self.claims.all and app.queue.guarantor is not None:
+            self.claims.guarantee_used(app.queue, resources)
         self.backlog.stale_apps[app] = None
         self.version += 1
 
@@ -404,15 +348,15 @@ class Ledger:
                 open_gate(quota.gate)
         if spec.placeholder:
             app.task_groups[spec.task_group].replaceable.discard(ask)
-            self._check_gathering(app)
+            self.slots.check_gathering(app)
         elif ask.lease is not None:
             alike = self.holders[resources]
             del alike[ask]
             if not alike:
                 del self.holders[resources]
             self.timed.pop(ask, None)
-        if self.claims and app.queue.guarantor is not None:
-            self._guarantee_freed(app.queue)
+        if self.claims.all and app.queue.guarantor is not None:
+            self.claims.guarantee_freed(app.queue)
         self.backlog.stale_apps[app] = None
         self.version += 1
 
@@ -434,7 +378,7 @@ class Ledger:
         if spec.placeholder:
             self._count_placeholder(app.task_groups[spec.task_group], -1)
         if not app.asks and app.counted:
-            self._set_counted(app, False)
+            self.slots.set_counted(app, False)
 
     def resize(self, ask: AskEntry, resources: Resources) -> None:
         pending, node, allocated, marked, promised = ask.pending, ask.node, ask.allocated, ask.marked, ask.promised
@@ -471,12 +415,12 @@ class Ledger:
         placeholder.leaving = False
         placeholder.app.task_groups[placeholder.spec.task_group].replaceable.put(placeholder, placeholder.order[1:])
 
-    # Reservations, victims and claims
+    # Reservations and victims
 
     def reserve(self, ask: AskEntry, node: NodeEntry) -> None:
         ask.reserved, ask.reserved_at = node, self.now
         node.reservations[ask] = self.reserved[ask] = None
-        self.start(ask.app)
+        self.slots.start(ask.app)
         self._reservation_changed(ask, node, 1)
 
     def unreserve(self, ask: AskEntry, node: NodeEntry) -> None:
@@ -488,7 +432,7 @@ class Ledger:
     def _reservation_changed(self, ask: AskEntry, node: NodeEntry, step: int) -> None:
         if ask.spec.placeholder:
             ask.app.reserved_placeholders += step
-            self._check_gathering(ask.app)
+            self.slots.check_gathering(ask.app)
         self.nodes.update(node)
         self.node_changed(node, gained=step < 0)
         self.reseat(ask)
@@ -516,50 +460,3 @@ class Ledger:
         ask.promised = promised
         for queue in ask.app.queue.lineage:
             (add if promised else subtract)(queue.promised, ask.resources)
-
-    def claim(self, claim: Claim) -> None:
-        claim.lease.claim = claim
-        self.claims[claim] = None
-        for place, amounts in claim.holds.items():
-            place.claims[claim] = amounts
-        if claim.shape is not None:
-            self.node_claims.setdefault(claim.shape, claim)
-        self.version += 1
-
-    def _guarantee_used(self, leaf: QueueEntry, taken: Resources) -> None:
-        """A claimant that this has put beyond its guarantee no longer holds back those within theirs."""
-        for claim in self.claims:
-            queue, need = claim.lease.members[0].app.queue.guarantor, claim.lease.total
-            if queue is not None and queue in leaf.lineage:
-                left = (queue.spec.guaranteed or NOTHING) - queue.used
-                if any(0 < amount - left.get(kind, 0) <= taken.get(kind, 0) for kind, amount in need.items()):
-                    self._wake_behind(claim)
-
-    def _guarantee_freed(self, leaf: QueueEntry) -> None:
-        """A lease that this has brought within its guarantee may pass claims anywhere."""
-        for queue in leaf.lineage:
-            if queue.pending and queue.spec.guaranteed and not fits(queue.spec.guaranteed, queue.used):
-                for claim in self.claims:
-                    self._wake_behind(claim)
-                return
-
-    def _wake_behind(self, claim: Claim) -> None:
-        for place in claim.holds:
-            if isinstance(place, NodeEntry):
-                self._gained[place] = None
-            open_gate(place.gate)
-        open_gate(claim.gate)
-
-    def unclaim(self, lease: LeaseEntry) -> None:
-        if (claim := lease.claim) is None:
-            return
-        lease.claim = None
-        del self.claims[claim]
-        for place in claim.holds:
-            del place.claims[claim]
-        if claim.shape is not None:
-            if self.node_claims.get(claim.shape) is claim:
-                del self.node_claims[claim.shape]
-            open_gate(self.on_unclaim)
-        self._wake_behind(claim)
-        self.version += 1

@@ -91,14 +91,14 @@ def pending_placeholders(app: AppEntry) -> list[AskEntry]:
 def waits_its_turn(ledger: Ledger, checks: Checks, app: AppEntry) -> bool:
     """A gang does not start while another gathers, unless both can then be placed whole. So no two hold a part each."""
     started = app.placeholders or app.reserved_placeholders
-    if started or not ledger.gathering or not app.gang_total or app.state is not AppState.ACCEPTED:
+    if started or not ledger.slots.gathering or not app.gang_total or app.state is not AppState.ACCEPTED:
         return False
     own = pending_placeholders(app)
     whole = total(ask.resources for ask in own)
     if not fits(app.gang_total, whole) or full_quota(app, whole) is not None:
         return True
     with Trial(ledger) as trial:
-        for gang in sorted(ledger.gathering, key=lambda each: (each.submitted, each.serial)):
+        for gang in sorted(ledger.slots.gathering, key=lambda each: (each.submitted, each.serial)):
             for ask in pending_placeholders(gang):
                 if (node := node_for_placeholder(ledger, checks, ask)) is not None:
                     trial.place(ask, node)

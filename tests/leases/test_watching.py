@@ -51,8 +51,8 @@ async def test_events_tell_the_life_of_a_lease_and_end_with_the_scheduler():
             await clock.advance(2)
         await clock.advance(0)
     for stream in streams:
-        seen = [(each.kind, each.user, each.time_ns) async for each in stream if each.name == "job"]
-        assert seen == [(EventKind.ASKED, "ann", 0), (EventKind.ALLOCATED, "ann", 0), (EventKind.RELEASED, "ann", 2e9)]
+        seen = [(each.kind, each.user, each.time) async for each in stream if each.name == "job"]
+        assert seen == [(EventKind.ASKED, "ann", 0), (EventKind.ALLOCATED, "ann", 0), (EventKind.RELEASED, "ann", 2)]
 
 
 async def test_a_waiting_reader_is_woken_and_events_give_the_cause(start):
@@ -69,7 +69,7 @@ async def test_a_waiting_reader_is_woken_and_events_give_the_cause(start):
     await rig.step(2)
     revoked, refused = reading.result()
     assert (revoked.name, revoked.reason) == ("borrower", reasons.Preempted("root.sure"))
-    assert (refused.name, refused.detail) == ("asker", "timeout")
+    assert (refused.name, refused.waited, refused.resources) == ("asker", 2, SLOT)
 
 
 async def test_a_slow_reader_loses_the_oldest_events_and_is_told(start, monkeypatch):

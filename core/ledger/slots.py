@@ -1,0 +1,77 @@
+"""Which applications count as running, starting or gathering."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from apportion.core.ledger.entries import AppEntry
+from apportion.core.ledger.parking import open_gate
+from apportion.core.resources import fits
+from apportion.core.states import ACCEPTED, RUNNING, AppState
+
+if TYPE_CHECKING:
+    from apportion.core.ledger.ledger import Ledger
+
+
+class Slots:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self.gathering: dict[AppEntry, None] = {}
+        """The gangs that hold part of their total."""
+
+    def move(self, app: AppEntry, state: AppState) -> None:
+        step = (state is RUNNING) - (app.state is RUNNING)
+        app.state = state
+        if step:
+            for queue in app.queue.lineage:
+                queue.running += step
+                if step < 0 and queue.slot_gate:
+                    open_gate(queue.slot_gate)
+            if step > 0 and app.starting:
+                self.set_starting(app, False)
+        if app.needs_slot or state is ACCEPTED:
+            self.check(app)
+        if app.gang_total:
+            self.check_gathering(app)
+        self._ledger.version += 1
+
+    def start(self, app: AppEntry) -> None:
+        """An Accepted application takes a slot with its first placeholder or reservation."""
+        if not app.starting and app.state is ACCEPTED:
+            self.set_starting(app, True)
+
+    def set_starting(self, app: AppEntry, starting: bool) -> None:
+        if app.starting != starting:
+            app.starting = starting
+            for queue in app.queue.lineage:
+                queue.starting += 1 if starting else -1
+                if not starting:
+                    open_gate(queue.slot_gate)
+            self.check(app)
+
+    def set_counted(self, app: AppEntry, counted: bool) -> None:
+        app.counted = counted
+        for account in app.accounts:
+            account.running += 1 if counted else -1
+            if not counted:
+                open_gate(account.slot_gate)
+        if counted and app.accounts:
+            self.check(app)
+
+    def check(self, app: AppEntry) -> None:
+        """`needs_slot` keeps asks that a queue's limit on applications can hold back in lanes of their own."""
+        accepted = app.state is ACCEPTED
+        needed = accepted and not app.starting and any(queue.max_apps for queue in app.queue.lineage)
+        if needed != app.needs_slot:
+            app.needs_slot = needed
+            for ask in self._ledger.pending_asks([app]):
+                self._ledger.reseat(ask)
+        if app.gate:
+            open_gate(app.gate)
+
+    def check_gathering(self, app: AppEntry) -> None:
+        started = app.placeholders or app.reserved_placeholders
+        if started and app.state is ACCEPTED and not fits(app.gang_total, app.placeholders):
+            self.gathering[app] = None
+        else:
+            self.gathering.pop(app, None)
