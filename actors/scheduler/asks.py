@@ -119,7 +119,7 @@ class AskPasses:
             return self._try_required(ask, quota)
         if quota is not None:
             return DECIDED if self._preempting.for_ask(ask) else quota
-        found = self._desk.scan(ask, ledger.nodes.fitting(need))
+        found = self._desk.scan(ask, ledger.nodes)
         if isinstance(found, NodeEntry):
             if ask.spec.placeholder and self._must_wait(ask):
                 return Outcome.NOT_ITS_TURN
@@ -173,7 +173,7 @@ class AskPasses:
         if (quota := full_quota(ask.app, ask.resources)) is not None:
             self._park_for_quota(line, ask, quota)
             return False
-        found = self._desk.scan(ask, self._ledger.nodes.fitting(ask.resources))
+        found = self._desk.scan(ask, self._ledger.nodes)
         if isinstance(found, NodeEntry):
             self._desk.allocate(ask, found)
             return True
@@ -234,7 +234,7 @@ class AskPasses:
     def _elsewhere(self, ask: AskEntry) -> NodeEntry | None:
         nodes = self._ledger.nodes
         if not ask.spec.required_node:
-            found = self._desk.scan(ask, nodes.fitting(ask.resources))
+            found = self._desk.scan(ask, nodes)
             return found if isinstance(found, NodeEntry) else None
         node = nodes.by_id.get(ask.spec.required_node)
         return (

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry, Quota
+from apportion.core.ledger.nodes import NodeIndex
 from apportion.core.messages import Phase, Predicates, Refusal
 from apportion.core.resources import Amounts, over_limit
 
@@ -57,8 +58,8 @@ class Checks:
         except Exception as error:
             raise PredicateError(ask) from error
 
-    def scan(self, ask: AskEntry, roomy: Iterable[NodeEntry]) -> NodeEntry | Miss:
-        """The first of the nodes with room that is feasible and passes the filter."""
+    def scan(self, ask: AskEntry, nodes: NodeIndex) -> NodeEntry | Miss:
+        """The first node with room that is feasible and passes the filter."""
         feasible, had_room = None, False
         refusals: dict[str, int] = {}
         if self._predicates is not None:
@@ -66,13 +67,20 @@ class Checks:
                 answer = self._predicates.pre_filter(ask.app.id, ask.spec.key)
                 if answer:
                     if isinstance(answer, Refusal):
-                        return Miss(frozenset(), {str(answer.text): 1}, any(True for _ in roomy))
+                        return Miss(frozenset(), {str(answer.text): 1}, any(nodes.fitting(ask.resources)))
                     feasible = frozenset(answer)
             except Exception as error:
                 raise PredicateError(ask) from error
-        for node in roomy:
+        tried = nodes.head()
+        if feasible is not None or tried is None or not tried.room.fits(ask.resources):
+            tried = None
+        elif (refusal := self.answer(ask, tried, "allocate", ())) is None:
+            return tried
+        else:
+            refusals[refusal.text] = 1
+        for node in nodes.fitting(ask.resources):
             had_room = True
-            if feasible is None or node.id in feasible:
+            if node is not tried and (feasible is None or node.id in feasible):
                 if (refusal := self.answer(ask, node, "allocate", ())) is None:
                     return node
                 refusals[refusal.text] = refusals.get(refusal.text, 0) + 1

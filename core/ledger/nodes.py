@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from math import inf
 from typing import Final
 
@@ -103,21 +103,41 @@ class NodeIndex:
             scores.insert(position, entry[0])
         else:
             node.entry = None
-        if self._cursors and not node.removed:
+        if self._cursors:
+            self._note_change(node)
+
+    def _note_change(self, node: NodeEntry) -> None:
+        if not node.removed:
             self._stamp += 1
             self._changes.pop(node, None)
             self._changes[node] = self._stamp
+
+    def checkpoint(self) -> Callable[[Iterable[NodeEntry]], None]:
+        """The way back to the present order, given the nodes that have changed since and have their entries back."""
+        order, scores = self.order().copy(), self._scores.copy()
+
+        def go_back(changed: Iterable[NodeEntry]) -> None:
+            self._order, self._scores = order, scores
+            self.moved.clear()
+            for node in changed if self._cursors else ():
+                self._note_change(node)
+
+        return go_back
 
     def _position(self, entry: tuple[float, str, NodeEntry]) -> int:
         low = bisect_left(self._scores, entry[0])
         return bisect_left(self._order, entry, low, bisect_right(self._scores, entry[0], low))
 
+    def head(self) -> NodeEntry | None:
+        """The first open node. It usually fits, and then no search has to be set up."""
+        order = self.order() if self.moved and len(self._order) > 1 else self._order
+        return order[0][2] if order else None
+
     def fitting(self, need: Resources, labels: Labels = ()) -> Iterator[NodeEntry]:
         """The open nodes whose free room fits, in order. Nothing may change while this is being read."""
-        order = self.order() if len(self._order) > 1 else self._order
-        if not order:
+        if (head := self.head()) is None:
             return
-        head = order[0][2]
+        order = self._order
         if head.room.fits(need) and (not labels or head.matches(labels)):
             yield head
         if len(order) == 1:
