@@ -114,6 +114,7 @@ class Scheduler(Actor):
     @handles(HoldGrants)
     def _hold_grants(self, message: HoldGrants) -> None:
         ledger = self._open()
+        ledger.version += 1
         ledger.held_until = ledger.now + nanoseconds(message.seconds)
         self._desk.set_alarm("hold", ledger.held_until)
 

@@ -218,6 +218,8 @@ class Claiming:
             ledger.claims.drop(lease)
             claim = Claim(lease, holds, shape)
             ledger.claims.add(claim)
+        if lease.plan is not None and len(lease.plan) > 1:
+            claim.parts = dict(_parts(lease, lease.plan).items())
         idle: set[str] = set()
         for place, amounts in holds.items():
             lacking = claim.lacking[place] = []
@@ -225,8 +227,7 @@ class Claiming:
                 continue
             room = beside(room_of(place), place, claims_ahead(place, lease))
             idle.update(kind for kind in amounts if room.free.get(kind, 0) > 0)
-            pairs = zip(lease.members, lease.plan or (), strict=False)
-            for part in [member.resources for member, node in pairs if node is place] or [amounts]:
+            for part in claim.parts.get(place) or [amounts]:
                 lacking += [kind for kind in room.lacking(part) if kind not in lacking]
                 room.take(part)
         if not lease.pinned and any(not idle.isdisjoint(lacking) for lacking in claim.lacking.values()):
@@ -245,10 +246,14 @@ def _used_up(room: Room, lease: LeaseEntry) -> list[str]:
     return [kind for kind in lease.total if room.available(kind, 1) <= 0]
 
 
-def _by_node(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, Resources]:
-    if len(plan) == 1:
-        return {plan[0]: lease.total}
+def _parts(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, list[Resources]]:
     parts: dict[NodeEntry, list[Resources]] = {}
     for member, node in zip(lease.members, plan, strict=True):
         parts.setdefault(node, []).append(member.resources)
-    return {node: total(each) for node, each in parts.items()}
+    return parts
+
+
+def _by_node(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, Resources]:
+    if len(plan) == 1:
+        return {plan[0]: lease.total}
+    return {node: total(parts) for node, parts in _parts(lease, plan).items()}

@@ -130,7 +130,7 @@ def describe_leases(desk: Desk) -> Iterator[None]:
                 waited=((ledger.now if ask.pending else ask.lease.started) - ask.created) / SECOND,
                 node=ask.node.id if ask.node else None,
                 units=dict(ask.units),
-                reason=desk.explainer.why(ask.lease.members[0]) if ask.pending else None,
+                reason=desk.explainer.why(ask) if ask.pending else None,
             )
             found.append((ask.order[2], view))
             yield

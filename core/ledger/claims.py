@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from heapq import heapify, heappop, heapreplace
 from math import inf
 
-from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, Place, Quota
+from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, Place
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.orders import precedes
 from apportion.core.ledger.ranking import Key
@@ -67,13 +68,8 @@ def share_of(place: Place, need: Resources) -> Resources:
 def beside(room: Room, place: Place, claims: Iterable[Claim]) -> Room:
     """Takes what these claims need there out of a scratch room."""
     for claim in claims:
-        lease = claim.lease
-        if isinstance(place, Quota) or lease.plan is None:
-            room.take(place.claims[claim])
-        else:
-            for member, node in zip(lease.members, lease.plan, strict=True):
-                if node is place:
-                    room.take(member.resources)
+        for part in claim.parts.get(place) or [place.claims[claim]]:
+            room.take(part)
     return room
 
 
@@ -84,57 +80,73 @@ def is_taken(place: Place, claims: Iterable[Claim], lacking: Iterable[str]) -> b
 
 def choose_nodes(ledger: Ledger, lease: LeaseEntry, kept: list[NodeEntry | None]) -> list[NodeEntry] | None:
     """For each member that has none in `kept`, the node whose largest shortfall is least. `None` if one gets none."""
-    request = lease.request
-    rooms: dict[NodeEntry, tuple[Room, Room]] = {}  # What the members so far leave of each node: now, and when empty.
-
-    def assign(node: NodeEntry, need: Resources) -> None:
-        if node not in rooms:
-            now = beside(node.room.copy(), node, claims_ahead(node, lease))
-            rooms[node] = now, Room(node.room.capacity, node.room.units)
-        for room in rooms[node]:
-            room.take(need)
-
-    gang = len(kept) > 1
+    choice = _Choice(ledger, lease)
     for member, node in zip(lease.members, kept, strict=True):
         if node is not None:
-            assign(node, member.resources)
+            choice.assign(node, member.resources)
     plan = []
     for member, node in zip(lease.members, kept, strict=True):
         if node is None:
-            pool = ledger.pools.of(member.resources, request.labels, request.node)
-            if (node := _least_short(pool.nodes, lease, member.resources, rooms)) is None:
+            if (node := choice.least_short(member.resources)) is None:
                 return None
-            if gang:
-                assign(node, member.resources)
+            if len(kept) > 1:
+                choice.assign(node, member.resources)
         plan.append(node)
     return plan
 
 
-def _least_short(
-    nodes: list[NodeEntry], lease: LeaseEntry, need: Resources, rooms: dict[NodeEntry, tuple[Room, Room]]
-) -> NodeEntry | None:
-    best, least, contested = None, inf, False
-    avoid = lease.passed_over
-    for node in nodes:
-        if node.entry is None or node in avoid:
-            continue
+class _Choice:
+    """A node's shortfall only grows with the claims on it and with each member, so a heap of lower bounds will do."""
+
+    def __init__(self, ledger: Ledger, lease: LeaseEntry) -> None:
+        self._pools = ledger.pools
+        self._lease = lease
+        self._heaps: dict[Resources, list[tuple[float, bool, str, NodeEntry]]] = {}
+        self._rooms: dict[NodeEntry, tuple[Room, Room]] = {}
+        """What the members so far leave of each node: now, and when it is empty."""
+
+    def assign(self, node: NodeEntry, need: Resources) -> None:
+        if node not in self._rooms:
+            now = beside(node.room.copy(), node, claims_ahead(node, self._lease))
+            self._rooms[node] = now, Room(node.room.capacity, node.room.units)
+        for room in self._rooms[node]:
+            room.take(need)
+
+    def least_short(self, need: Resources) -> NodeEntry | None:
+        """Of equals, one that nobody has claimed, and then the first by name."""
+        lease = self._lease
+        if (heap := self._heaps.get(need)) is None:
+            nodes = self._pools.of(need, lease.request.labels, lease.request.node).nodes
+            heap = self._heaps[need] = [
+                (shortfall(node.room, need), bool(node.claims), node.id, node)
+                for node in nodes
+                if node.entry is not None and node not in lease.passed_over
+            ]
+            heapify(heap)
+        while heap:
+            bound, claimed, name, node = heap[0]
+            if (short := self._shortfall(node, need)) is None:
+                heappop(heap)
+            elif short > bound:
+                heapreplace(heap, (short, claimed, name, node))
+            else:
+                return node
+        return None
+
+    def _shortfall(self, node: NodeEntry, need: Resources) -> float | None:
+        """`None` if the node cannot take this claim."""
         room = node.room
-        if rooms and node in rooms:
-            room, empty = rooms[node]
+        if node in self._rooms:
+            room, empty = self._rooms[node]
             if not empty.fits(need):
-                continue
-        # Claims only add to a shortfall, so most nodes are ruled out before any claim is looked at.
-        short = shortfall(room, need)
-        if short > least or (short == least and (node.claims or not contested)):
-            continue
-        if node.claims and (ahead := claims_ahead(node, lease)):
+                return None
+        if node.claims and (ahead := claims_ahead(node, self._lease)):
             if is_taken(node, ahead, room.lacking(need)):
-                continue
-            room = room if node in rooms else beside(room.copy(), node, ahead)
-            if is_taken(node, ahead, room.lacking(need)) or (short := shortfall(room, need)) >= least:
-                continue
-        best, least, contested = node, short, bool(node.claims)
-    return best
+                return None
+            room = room if node in self._rooms else beside(room.copy(), node, ahead)
+            if is_taken(node, ahead, room.lacking(need)):
+                return None
+        return shortfall(room, need)
 
 
 def shortfall(room: Room, need: Amounts) -> float:

@@ -219,13 +219,15 @@ class LeaseEntry:
 
 
 class Claim:
-    __slots__ = ("forecast", "gate", "holds", "lacking", "lease", "shape")
+    __slots__ = ("forecast", "gate", "holds", "lacking", "lease", "parts", "shape")
 
     def __init__(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> None:
         self.lease = lease
         self.holds = holds
         self.shape = shape
         """Set for a claim on nodes, which leases of the same shape in its leaf do not repeat."""
+        self.parts: dict[Place, list[Resources]] = {}
+        """For a gang: the members on each node."""
         self.lacking: dict[Place, list[str]] = {}
         self.gate: Gate = {}
         self.forecast: tuple[Key, float, dict[Place, Room]] | None = None

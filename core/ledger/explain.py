@@ -24,10 +24,20 @@ MOST_HOLDERS: Final = 5
 class Explainer:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._last: tuple[Key, AnyReason] | None = None
         self._version = -1
         self._by_shape: dict[Key, AnyReason | None] = {}
 
     def why(self, ask: AskEntry) -> AnyReason:
+        """The members of a gang of leases are asked about one after another, and share one answer."""
+        if ask.lease is None:
+            return self._why(ask)
+        subject = (ask.lease, self._ledger.version, self._ledger.now)
+        if self._last is None or self._last[0] != subject:
+            self._last = subject, self._why(ask.lease.members[0])
+        return self._last[1]
+
+    def _why(self, ask: AskEntry) -> AnyReason:
         ledger, app, lease = self._ledger, ask.app, ask.lease
         if ledger.now < ledger.held_until:
             return reasons.Recovering()

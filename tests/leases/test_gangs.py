@@ -128,3 +128,14 @@ async def test_a_gang_revokes_for_all_of_its_members_or_for_none(start, guarante
     gang = await rig.ask("gang", gpus(1, 1), queue="sure")
     await rig.step(2)
     assert [bool(job.revoked) for job in held] == [revoked] * 2 and gang.holding == revoked
+
+
+async def test_a_gang_that_needs_the_whole_of_a_large_cluster_waits_and_starts(start):
+    rig = await start(None)
+    for number in range(100):
+        await rig.scheduler.add_node(f"n{number}", {"gpu": range(8)})
+    holder = await rig.ask("holder", {"gpu": 1})
+    gang = await rig.ask("gang", [{"gpu": 1}] * 800)
+    assert gang.waiting
+    await holder.leave()
+    assert len({(lease.node, lease.units["gpu"]) for lease in gang.leases}) == 800
