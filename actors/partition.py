@@ -254,7 +254,7 @@ class Partition(Actor):
         elif problem := validation.ask_problem(ask):
             self._reject_ask(ask.app, ask.key, problem)
         else:
-            if not all(ask.resources.values()):
+            if 0 in ask.resources.values():
                 ask = structs.replace(ask, resources=ask.resources.without_zeros())
             app.send(mail.AlreadyRunning(ask, self._nodes[ask.node]) if ask.node else ask)
 

@@ -60,6 +60,20 @@ async def beside_a_limiter(pattern: Callable[[Request], Awaitable[None]], runs: 
     )
 
 
+async def draining(runs: int, tenants: int) -> None:
+    """The grants alone: the clock starts when everyone is already waiting."""
+    costs = []
+    for _ in range(runs):
+        async with Scheduler(capacity={"gpu": SLOTS}) as scheduler:
+            blocker = await scheduler.acquire({"gpu": SLOTS})
+            jobs = asyncio.ensure_future(all_at_once(lambda n: scheduler.lease({"gpu": 1}, **tenant(n % tenants))))
+            while len((await scheduler.snapshot()).waiting) < JOBS:
+                await asyncio.sleep(0)
+            asyncio.get_running_loop().call_soon(blocker.release)
+            costs.append(await microseconds(jobs, JOBS))
+    print(f"{JOBS:,} waiting  grant {min(costs):5.0f} µs ({1e6 / min(costs):,.0f} a second), tenants: {tenants:,}")
+
+
 async def with_dask() -> None:
     import distributed.utils
     from distributed import Client, Worker
@@ -120,6 +134,8 @@ async def behind(waiters: int, sizes: int, turns: int = 2_000) -> tuple[float, f
 async def report(runs: int) -> None:
     await beside_a_limiter(one_by_one, runs)
     await beside_a_limiter(all_at_once, runs)
+    await draining(runs, 1)
+    await draining(runs, 2_000)
     await with_dask()
     print("\nwaiters  shapes  grant µs  cancellation µs")
     for sizes in (1, 5_000):

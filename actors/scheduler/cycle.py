@@ -34,6 +34,7 @@ class Cycles:
             (NORMAL, self._normal),
             (REVOKING, self.preempting.for_lease),
         )
+        self._later_passes = self._passes[2:]
 
     def run(self) -> bool:
         """True if another cycle has to follow."""
@@ -53,7 +54,7 @@ class Cycles:
             preempting.next_cycle()
         try:
             if any(ledger.backlog.awake) and ledger.capacity and ledger.now >= ledger.held_until and self._decide():
-                return True
+                return any(ledger.backlog.awake) or self._has_chores()
         except PredicateError as error:
             ask, cause = error.ask, error.__cause__
             self._desk.runtime.log.error("a predicate failed", app=ask.app.id, ask=ask.spec.key, exc_info=cause)
@@ -67,10 +68,18 @@ class Cycles:
             return True
         return bool(ledger.unscheduled or ledger.deadlines.heap or self._desk.alarms) and self.waiting.schedule()
 
+    def _has_chores(self) -> bool:
+        """Whether a cycle would find anything to do although every ask is parked."""
+        ledger, preempting = self._ledger, self.preempting
+        may_wake = ledger.gained or ledger.on_change or ledger.cooling or preempting.on_next_cycle
+        return bool(
+            may_wake or ledger.unscheduled or self._desk.alarms or self.waiting.unjudged or preempting.overdrawn
+        )
+
     def _decide(self) -> bool:
         backlog, root = self._ledger.backlog, self._ledger.root
         awake, visits = backlog.awake, 0
-        for stage, visit in self._passes:
+        for stage, visit in self._passes if awake[RESERVED] or awake[REPLACING] else self._later_passes:
             while awake[stage] or (stage == NORMAL and awake[PINNED]):
                 line = backlog.first(root, stage)
                 if stage == NORMAL and awake[PINNED]:

@@ -37,7 +37,8 @@ def overview() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # The books are many small, long-lived objects, and this process is ours to tune.
+    # The books are many small, long-lived objects. A server must keep its pauses short, and a replay need not.
+    gc.set_threshold(1_000_000 if sys.argv[1:2] == ["replay"] else 50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Names from files may not fit the terminal's encoding.
     app(prog_name="apportion")

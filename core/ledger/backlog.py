@@ -14,7 +14,7 @@ from msgspec import Struct
 from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
 from apportion.core.ledger.orders import app_key, ask_key, first_of_level, lifted, pinned_key, queue_key
 from apportion.core.ledger.parking import Sleeper
-from apportion.core.ledger.ranking import Ranking
+from apportion.core.ledger.ranking import Key, Ranking
 from apportion.core.resources import Amounts
 
 RESERVED: Final = 0
@@ -62,7 +62,7 @@ class Crowd(Sleeper):
 
 
 class Lane(Sleeper):
-    __slots__ = ("crowd", "lines", "members", "queue")
+    __slots__ = ("crowd", "lines", "members", "queue", "ranked_by")
 
     def __init__(self, crowd: Crowd, queue: QueueEntry) -> None:
         self.gates = ()
@@ -71,6 +71,8 @@ class Lane(Sleeper):
         self.lines: Ranking[Line] = Ranking()
         """Those that are awake."""
         self.members = 0
+        self.ranked_by: Key | None = None
+        """The entry of its first line when it last took its place."""
 
     def changed(self) -> None:
         if not self.gates:
@@ -83,7 +85,10 @@ class Lane(Sleeper):
         stage = crowd.kind.stage
         if self.lines.heap and not self.gates and self not in crowd.hidden:
             item: Lane | QueueEntry = self
-            key = self.lines.heap[0][:-2]
+            head = self.lines.heap[0]
+            if head is self.ranked_by:
+                return
+            self.ranked_by, key = head, head[:-2]
             while True:
                 if (ready := queue.ready.get(stage)) is None:
                     ready = queue.ready[stage] = Ranking()
@@ -92,7 +97,7 @@ class Lane(Sleeper):
                 if not was_empty or queue.parent is None:
                     return
                 item, key, queue = queue, queue.key, queue.parent
-        item = self
+        item, self.ranked_by = self, None
         while (ready := queue.ready.get(stage)) is not None and item in ready.entries:
             ready.discard(item)
             if ready.entries or queue.parent is None:
@@ -203,7 +208,7 @@ class Backlog:
                 queue = entry[-1]
                 # Whatever is level with the first entry of a heap, one of the next two is.
                 for rival in heap[1:3]:
-                    if rival[2] == entry[2] and rival[1] == entry[1] and rival[3] == entry[3]:
+                    if rival[2] == entry[2] and rival[3] == entry[3] and rival[1] == entry[1]:
                         queue = first_of_level(queue, stage)
                         break
                 heap = queue.ready[stage].heap

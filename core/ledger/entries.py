@@ -53,7 +53,7 @@ class Account(Quota):
 
 class QueueEntry(Quota):
     __slots__ = (
-        "apps", "children", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
+        "apps", "children", "floors", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
         "preempting", "priorities", "priority", "promised", "ready", "scale", "shifts_priority", "spec", "turn",
         "waiting", "waiting_by_user",
     )  # fmt: skip
@@ -71,7 +71,9 @@ class QueueEntry(Quota):
         self.preempting: Tally = {}
         self.promised: Tally = {}
         """Pending asks that have caused a preemption."""
-        self.scale: Tally = {}
+        self.floors: dict[str, float] = {}
+        """Its guarantee. Like `scale` it is in floats, because dividing large integers exactly is slow."""
+        self.scale: dict[str, float] = {}
         """What usage is measured against, for the types where that is not the cluster."""
         self.guarantor: QueueEntry | None = None
         """The nearest queue of its lineage with a guarantee."""

@@ -144,10 +144,9 @@ class Ledger:
         else:
             self.guaranteed.pop(queue, None)
         queue.guarantor = next((each for each in queue.lineage if each.spec.guaranteed), None)
-        queue.scale = {
-            kind: top for each in reversed(queue.lineage) for kind, top in (each.spec.max or NOTHING).items()
-        }
-        queue.scale.update(spec.guaranteed or NOTHING)
+        queue.floors = {kind: float(amount) for kind, amount in (spec.guaranteed or NOTHING).items()}
+        maxima = (each.spec.max or NOTHING for each in reversed(queue.lineage))
+        queue.scale = {kind: float(most) for maximum in maxima for kind, most in maximum.items()} | queue.floors
         return queue
 
     def remove_queue(self, path: str) -> None:

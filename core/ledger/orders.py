@@ -5,13 +5,13 @@ In one queue's ranking, its own lanes (keys that start with 0) come before its c
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Final
 
 from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
 from apportion.core.ledger.ranking import HIGHEST_PRIORITY, LOWEST_PRIORITY, Key
-from apportion.core.resources import NOTHING, UNIT, Amounts, fits
+from apportion.core.resources import UNIT, Amounts, fits
 
 LEVEL: Final = 4
 """Queues whose keys agree this far are ordered by what they have pending."""
@@ -19,7 +19,7 @@ MOST_TIED: Final = 64
 """Among more siblings than this, "more pending" compares the sum over all types, which needs no search."""
 
 
-def share(used: Amounts, scale: Amounts, cluster: Amounts) -> float:
+def share(used: Amounts, scale: Mapping[str, float], cluster: Amounts) -> float:
     largest = 0.0
     for kind, amount in used.items():
         if kind in scale:
@@ -79,7 +79,7 @@ def first_of_level(first: QueueEntry, stage: int) -> QueueEntry:
         return first
     ready = parent.ready[stage].entries
     for each, entry in ready.items():
-        if entry[2] == level[2] and entry[:LEVEL] == level and not fits(each.pending, most):  # type: ignore[union-attr]
+        if entry[2] == level[2] and each is not first and entry[:LEVEL] == level and not fits(each.pending, most):  # type: ignore[union-attr]
             equals = (q for q in parent.children.values() if q.priority is not None and q.key[:LEVEL] == level)
             return next(queue for queue in more_pending_first(equals) if queue in ready)
     return first
@@ -93,11 +93,11 @@ def app_key(app: AppEntry, priority: int, cluster: Amounts) -> Key:
         return (share(app.real, queue.scale, cluster), app.turn) if policy.fair else ()
     shares: Key = ()
     if policy.fair and app.real:
-        guaranteed = queue.spec.guaranteed or NOTHING
-        ratios = []
+        guaranteed, ratios = queue.floors, []
         for kind, amount in app.real.items():  # On Python 3.11 a comprehension would cost a call.
             ratios.append(amount / (guaranteed.get(kind) or UNIT))
-        ratios.sort(reverse=True)
+        ratios.sort()
+        ratios.reverse()
         shares = tuple(ratios)
     if policy.sort_by_priority:
         return (0, -priority, shares, app.submitted, app.serial)
