@@ -84,7 +84,7 @@ class World:
             roll = rng.random()
             if roll < 0.12:
                 self.step(wait=rng.choice([0.3, 1.1, 2.5, 16, 31, 65, 65] + [7300] * (roll < 0.005)))
-            elif roll < 0.16 and self._only_asks:
+            elif roll < 0.16 and self._only_asks and not self.predicates.raising:  # Any try could end an ask.
                 self._try_everything_again()
             else:
                 batch = rng.choices(kinds, weights, k=rng.choice([1, 1, 1, 3]))
