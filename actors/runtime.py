@@ -116,8 +116,8 @@ class Runtime:
                 address, message = work.popleft()
             else:
                 return True
-            address._mailbox.append(message)
-            ready.append(address)
+            if (actor := address._actor) is not None:  # Every mailbox is empty, so this is its next message.
+                address._handlers[type(message)](actor, message)
 
     def send_at(self, at: int, address: Address, message: object) -> Timer:
         timer = Timer(at, address, message)

@@ -31,7 +31,7 @@ class Cycles:
         self._passes: tuple[tuple[int, Callable[[Line, AskEntry], bool]], ...] = (
             (RESERVED, self._asks.reserved),
             (REPLACING, self._asks.replacing),
-            (NORMAL, self._normal),
+            (NORMAL, self._asks.normal),
             (REVOKING, self.preempting.for_lease),
         )
         self._later_passes = self._passes[2:]
@@ -78,7 +78,7 @@ class Cycles:
 
     def _decide(self) -> bool:
         backlog, root = self._ledger.backlog, self._ledger.root
-        awake, visits = backlog.awake, 0
+        awake, visits = backlog.awake, VISITS_PER_CYCLE
         for stage, visit in self._passes if awake[RESERVED] or awake[REPLACING] else self._later_passes:
             while awake[stage] or (stage == NORMAL and awake[PINNED]):
                 line = backlog.first(root, stage)
@@ -86,8 +86,10 @@ class Cycles:
                     line = self._earlier(backlog.first(root, PINNED), line)
                 if line is None:
                     break
-                visits += 1
-                if visit(line, line.asks.heap[0][-1]) or visits == VISITS_PER_CYCLE:
+                visits -= 1
+                ask = line.asks.heap[0][-1]
+                for_lease = ask.lease is not None and stage == NORMAL
+                if (self._leases.visit(line, ask, ask.lease) if for_lease else visit(line, ask)) or not visits:
                     return True
         return False
 
@@ -97,6 +99,3 @@ class Cycles:
             return pinned or other
         rival = other.asks.heap[0][-1].lease
         return pinned if rival is None or is_ahead(pinned.asks.heap[0][-1].lease, rival) else other
-
-    def _normal(self, line: Line, ask: AskEntry) -> bool:
-        return self._asks.normal(line, ask) if ask.lease is None else self._leases.visit(line, ask, ask.lease)

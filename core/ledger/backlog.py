@@ -106,7 +106,7 @@ class Lane(Sleeper):
 
 
 class Line(Sleeper):
-    __slots__ = ("app", "asks", "kind", "lane")
+    __slots__ = ("app", "asks", "kind", "lane", "standing")
 
     def __init__(self, lane: Lane, app: AppEntry) -> None:
         self.gates = ()
@@ -114,6 +114,8 @@ class Line(Sleeper):
         self.kind = lane.crowd.kind
         self.app = app
         self.asks: Ranking[AskEntry] = Ranking()
+        self.standing: Key | None = None
+        """Its application's key when it took its place, if that alone decides the place."""
 
     def changed(self) -> None:
         crowd = self.lane.crowd
@@ -175,6 +177,9 @@ class Backlog:
         queue = app.queue.lineage[-1] if kind.stage == PINNED else app.queue
         if (lane := crowd.lanes.get(queue)) is None:
             lane = crowd.lanes[queue] = Lane(crowd, queue)
+        if len(app.lines) == 1:
+            (only,) = app.lines.values()
+            only.standing = self.stale_lines[only] = None
         line = app.lines[kind] = Line(lane, app)
         lane.members += 1
         return line
@@ -244,9 +249,14 @@ class Backlog:
         for line in lines:
             lane, asks = line.lane, line.asks.heap
             if asks and not line.gates:
-                ask = asks[0][-1]
+                ask, app = asks[0][-1], line.app
+                if line.standing is app.key:
+                    continue
+                # Which ask is first matters only between the lines of one application, or between leases.
+                line.standing = None if app.leases or len(app.lines) > 1 else app.key
                 lane.lines.put(line, pinned_key(ask) if line.kind.stage == PINNED else ask_key(ask, line.kind.step))
             else:
+                line.standing = None
                 lane.lines.discard(line)
                 if not asks:
                     self._close_line(line)

@@ -67,7 +67,7 @@ def kinds_of(ledger: Ledger, ask: AskEntry) -> tuple[Kind, ...]:
         return (*kinds, Kind(NORMAL, app, restless=True))
     if held or (spec.required_node and ask.reserved is not None):
         return kinds
-    powers = may_reserve(ledger, ask), may_preempt(ledger, ask)
+    powers = (False, False) if ask.created >= ledger.now else (may_reserve(ledger, ask), may_preempt(ledger, ask))
     return (*kinds, Kind(NORMAL, (ask.resources, powers, spec.placeholder, app.needs_slot, alone)))
 
 
