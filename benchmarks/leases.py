@@ -60,6 +60,19 @@ async def beside_a_limiter(pattern: Callable[[Request], Awaitable[None]], runs: 
     )
 
 
+async def free_lease(runs: int) -> None:
+    """Taken and released, with no turn of the loop between."""
+    async with Scheduler(capacity={"gpu": SLOTS}) as scheduler:
+
+        async def take_and_release() -> None:
+            for _ in range(JOBS):
+                async with scheduler.lease({"gpu": 1}):
+                    pass
+
+        costs = [await microseconds(take_and_release(), JOBS) for _ in range(runs)]
+    print(f"free            lease {min(costs):5.0f} µs")
+
+
 async def draining(runs: int, tenants: int) -> None:
     """The grants alone: the clock starts when everyone is already waiting."""
     costs = []
@@ -132,6 +145,7 @@ async def behind(waiters: int, sizes: int, turns: int = 2_000) -> tuple[float, f
 
 
 async def report(runs: int) -> None:
+    await free_lease(runs)
     await beside_a_limiter(one_by_one, runs)
     await beside_a_limiter(all_at_once, runs)
     await draining(runs, 1)
