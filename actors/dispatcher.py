@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from threading import get_ident
 from time import perf_counter
 from types import TracebackType
@@ -27,6 +28,9 @@ HALF_SLICE: Final = SLICE_SECONDS / 2
 
 class NotRunning(RuntimeError):
     """The dispatcher has not started, or has stopped."""
+
+    def __init__(self, message: str = "the scheduler is not running") -> None:
+        super().__init__(message)
 
 
 class Batch:
@@ -60,12 +64,14 @@ class Dispatcher:
     ) -> None:
         self.clock = clock or RealClock()
         self.running = False
-        self.thread: int | None = None
+        self._thread: int | None = None
         self._system = System(
             on_reply, now=self.clock.now_ns(), predicates=predicates, resolver=resolver, logger=logger
         )
         self._runtime = self._system.runtime
         self._runtime.offload = self._in_thread
+        # Not the loop's own pool, whose threads may all be waiting for leases that need a look-up.
+        self._look_ups = ThreadPoolExecutor(thread_name_prefix="apportion resolver")
         self._on_stop = [] if on_stop is None else [on_stop]
         self._ingress: aiologic.SimpleQueue[Batch] = aiologic.SimpleQueue()
         self._unfinished: set[Batch] = set()
@@ -81,9 +87,9 @@ class Dispatcher:
         return self._runtime.log
 
     async def __aenter__(self) -> Self:
-        if self.thread is not None:
+        if self._thread is not None:
             raise RuntimeError("a Dispatcher can be entered once")
-        self.thread = get_ident()
+        self._thread = get_ident()
         self._loop = asyncio.get_running_loop()
         self.running = True
         self._unwatch = self.clock.watch(lambda: self.running and bool(self._unfinished))
@@ -107,9 +113,9 @@ class Dispatcher:
         Replies may arrive before this returns. Raises `NotRunning` outside the block.
         """
         if not self.running:
-            raise NotRunning("the scheduler is not running")
-        if self._unfinished or self._inline or get_ident() != self.thread or not self._loop.is_running():
-            self.enqueue(*requests)
+            raise NotRunning
+        if self._unfinished or self._inline or get_ident() != self._thread or not self._loop.is_running():
+            self._submit(Batch(requests))
             return
         self._inline = True
         try:
@@ -117,18 +123,13 @@ class Dispatcher:
             # In two halves, so that one pause of the garbage collector does not send all later callers to the queue.
             run = self._runtime.run
             if not (run(until=perf_counter() + HALF_SLICE) or run(until=perf_counter() + HALF_SLICE)):
-                self.enqueue()
+                self._submit(Batch(()))
             elif self._runtime.timers:
                 self._set_alarm()
         except Exception as failure:
             self._fail(failure)
         finally:
             self._inline = False
-
-    def enqueue(self, *requests: Request) -> None:
-        """As `send`, but never runs the scheduler inline, and does nothing once it has stopped. Safe in a finaliser."""
-        if self.running:
-            self._submit(Batch(requests))
 
     async def call(self, *requests: Request) -> None:
         """As `send`, and returns when the batch has taken effect. If cancelled, it still takes effect."""
@@ -141,13 +142,13 @@ class Dispatcher:
     def inspect_now(self, query: Query[View]) -> list[View] | None:
         """As `inspect`, but blocks. On the scheduler's own thread it gives `None` while a batch is under way."""
         if not self.running:
-            raise NotRunning("the scheduler is not running")
-        if get_ident() != self.thread:
+            raise NotRunning
+        if get_ident() != self._thread:
             self._submit(batch := Batch((), query, done := aiologic.Event()))
             if self.running:
                 done.wait()
             if batch.views is None:
-                raise NotRunning("the scheduler is not running")
+                raise NotRunning
             return batch.views
         if self._unfinished or self._inline:
             return None
@@ -175,7 +176,7 @@ class Dispatcher:
         self._on_stop.append(callback)
 
     def _in_thread(self, work: Callable[[], Request]) -> None:
-        asyncio.get_running_loop().run_in_executor(None, lambda: self.enqueue(work()))
+        self._look_ups.submit(lambda: self._submit(Batch((work(),))))
 
     def _submit(self, batch: Batch) -> None:
         self._unfinished.add(batch)
@@ -188,7 +189,7 @@ class Dispatcher:
         if self.running:  # Tested again: a stop on another thread may have missed this batch.
             await batch.done
         if batch.views is None:
-            raise NotRunning("the scheduler is not running")
+            raise NotRunning
         return batch.views
 
     def _admit(self, requests: Sequence[Request]) -> None:
@@ -251,6 +252,7 @@ class Dispatcher:
             return
         self.running = False
         self._unwatch()
+        self._look_ups.shutdown(wait=False, cancel_futures=True)
         if self._alarm is not None:
             self._alarm.cancel()
         for batch in self._unfinished.copy():

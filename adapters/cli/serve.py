@@ -13,6 +13,7 @@ from msgspec import structs
 
 from apportion.adapters.cli.errors import needing_extra, refuse, refusing
 from apportion.adapters.cli.node_options import CapacityOption, NodeFileOption, NodesOption, nodes_from_options
+from apportion.adapters.leases.scheduler import Scheduler, session_of
 from apportion.adapters.simulator.trace import InputError
 from apportion.core.config import ConfigError
 from apportion.core.messages import AddNode
@@ -93,16 +94,14 @@ def _serve_scenario(endpoint: Endpoint, file: Path) -> None:
 async def _serve_leases(endpoint: Endpoint, file: Path | None, nodes: list[AddNode], lease_ttl: float) -> None:
     from apportion.adapters.http.reloading import reload_on_change, stamp_of
     from apportion.adapters.http.site import Site
-    from apportion.adapters.leases.scheduler import Scheduler
     from apportion.adapters.remote.server import lease_endpoint
 
     log_to_stderr()
     stamp = stamp_of(file) if file else None
-    scheduler, site = Scheduler(file), Site()
-    leases = lease_endpoint(scheduler, ttl=lease_ttl)
-    scheduler._observe(site.follow)
+    scheduler = Scheduler(file)
+    leases, site = lease_endpoint(scheduler, ttl=lease_ttl), Site.of(scheduler)
     async with scheduler:
-        session = scheduler._tickets()
+        session = session_of(scheduler)
         for node in nodes:
             session.add_node(structs.replace(node, partition=session.partition))
         await session.settled()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
@@ -18,11 +18,9 @@ from apportion.adapters.http.guard import Guard, check_token
 from apportion.adapters.http.replies import Refused
 from apportion.adapters.http.rest import Rest
 from apportion.adapters.http.site import Site
+from apportion.adapters.leases.scheduler import Scheduler
 from apportion.adapters.remote import protocol
 from apportion.adapters.remote.server import lease_endpoint
-
-if TYPE_CHECKING:
-    from apportion.adapters.leases.scheduler import Scheduler
 
 _GZIP: Final = [Middleware(GZipMiddleware, minimum_size=1400, compresslevel=1)]
 
@@ -39,9 +37,7 @@ def asgi_app(scheduler: Scheduler, *, token: str | None = None, leases: bool = F
     """
     check_token(token)
     endpoint = lease_endpoint(scheduler, ttl=lease_ttl) if leases else None
-    site = Site()
-    scheduler._observe(site.follow)
-    return build_app(site, token=token, leases=endpoint)
+    return build_app(Site.of(scheduler), token=token, leases=endpoint)
 
 
 def build_app(site: Site, *, token: str | None, leases: ASGIApp | None) -> ASGIApp:

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
@@ -15,11 +15,9 @@ from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.adapters.http.counters import LATENCY_BOUNDS, OTHER_QUEUES, Counters, Histogram, QueueCounters
 from apportion.adapters.http.render import BANDS, band
 from apportion.adapters.http.source import Source, chunked
+from apportion.adapters.leases.scheduler import Scheduler, follow_sessions
 from apportion.core.resources import UNIT
 from apportion.core.views import DescribeNodes, DescribePartitions, PartitionView, Query, QueueView, View
-
-if TYPE_CHECKING:
-    from apportion.adapters.leases.scheduler import Scheduler
 
 MAX_RESOURCE_LABELS: Final = 32
 
@@ -116,7 +114,7 @@ class MetricsCollector:
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._collector = Collector()
-        scheduler._observe(self._collector.follow)
+        follow_sessions(scheduler, lambda session: self._collector.follow(session.dispatcher))
 
     def describe(self) -> Iterable[Metric]:
         """The names that do not depend on the cluster, so that a registry refuses a second collector."""

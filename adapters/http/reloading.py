@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, TypeAlias
+from typing import Final, TypeAlias
 
 from apportion.actors.system import standard_logger
 from apportion.adapters.config_file import load_config
+from apportion.adapters.leases.scheduler import Scheduler
 from apportion.core.config import ConfigError
-
-if TYPE_CHECKING:
-    from apportion.adapters.leases.scheduler import Scheduler
 
 LOOK_SECONDS: Final = 0.5
 

@@ -14,6 +14,7 @@ from apportion.adapters.http.history import Sample
 from apportion.adapters.http.memory import Memory
 from apportion.adapters.http.metrics import Collector, exposition
 from apportion.adapters.http.replies import Json
+from apportion.adapters.leases.scheduler import Scheduler, follow_sessions
 from apportion.core.audit import DescribeBooks, Problem, audit
 from apportion.core.events import Event
 from apportion.core.views import DescribePartitions
@@ -32,6 +33,13 @@ class Site:
         self.metrics = Cached(lambda: asyncio.to_thread(exposition, self._collector))
         self._audit = Cached(self._run_audit, rest=100)
         self._missed: tuple[int, int] | None = None
+
+    @classmethod
+    def of(cls, scheduler: Scheduler) -> Site:
+        """Follows each run of it."""
+        site = cls()
+        follow_sessions(scheduler, lambda session: site.follow(session.dispatcher))
+        return site
 
     def follow(self, dispatcher: Dispatcher) -> None:
         """Call it before the first configuration is sent, or the events and totals start later."""

@@ -97,5 +97,5 @@ class Source:
     def require_running(self) -> Dispatcher | System:
         scheduler = self.scheduler
         if scheduler is None or (isinstance(scheduler, Dispatcher) and not scheduler.running):
-            raise NotRunning("the scheduler is not running")
+            raise NotRunning
         return scheduler

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Final
+from typing import ClassVar, Final, NamedTuple
 
-from apportion.core.lease_messages import Holder, LeaseDenied, RequestLease, Verdict
+from apportion.core.lease_messages import Holder, RequestLease, Verdict
 from apportion.core.reasons import AnyReason, BadRequest
 from apportion.core.resources import listed, total
 
@@ -74,6 +74,15 @@ class SchedulerClosed(LeaseError):
     """The scheduler is not running, or stopped while the request waited."""
 
 
+class Denial(NamedTuple):
+    """Why a request failed. The waiter makes the error of it. With no verdict, the scheduler has stopped."""
+
+    verdict: Verdict | None
+    reason: AnyReason
+    waited: float = 0
+    holders: tuple[Holder, ...] = ()
+
+
 _BY_VERDICT: Final[dict[Verdict, type[LeaseError]]] = {
     "invalid": InvalidRequest,
     "forbidden": Forbidden,
@@ -87,7 +96,9 @@ def invalid(problem: object) -> InvalidRequest:
     return InvalidRequest(BadRequest(str(problem)))
 
 
-def error_for(denial: LeaseDenied, request: RequestLease) -> LeaseError:
+def error_for(denial: Denial, request: RequestLease) -> LeaseError:
+    if denial.verdict is None:
+        return SchedulerClosed(denial.reason)
     asked = str(total(request.members))
     if len(request.members) > 1:
         asked = f"a gang of {len(request.members)} with {asked}"

@@ -13,7 +13,7 @@ import anyio
 from aiologic.lowlevel import create_async_event, create_green_event
 
 from apportion.actors.clock import Alarm
-from apportion.adapters.leases.errors import Revoked, invalid
+from apportion.adapters.leases.errors import Revoked, error_for, invalid
 from apportion.adapters.leases.tickets import LocalEvent, Revocation, Ticket
 from apportion.core.lease_messages import LeaseGranted
 from apportion.core.messages import Units
@@ -86,7 +86,7 @@ class Lease:
     def __del__(self) -> None:
         ticket = self._ticket
         if self._member in ticket.held and ticket.request.key in ticket.tickets.open:
-            ticket.tickets.release(ticket, self._member, finalising=True)
+            ticket.tickets.release_soon(ticket, self._member)
             warnings.warn(f"{self!r} was never released", ResourceWarning, stacklevel=1, source=self)
 
 
@@ -96,18 +96,14 @@ def leases_of(ticket: Ticket) -> list[Lease]:
         count = len(answer.placements)
         return [Lease(ticket, answer, 0)] if count == 1 else [Lease(ticket, answer, member) for member in range(count)]
     assert answer is not None
-    ticket.answer = None  # The traceback leads back to the ticket, and a cycle would keep the caller's frames alive.
-    try:
-        raise answer
-    finally:
-        del answer
+    raise error_for(answer, ticket.request)
 
 
 async def take(ticket: Ticket) -> list[Lease]:
     """However it is interrupted, nothing stays held or waiting."""
     try:
         ticket.tickets.submit(ticket)
-        if ticket.answer is None and (loop := asyncio._get_running_loop()) is ticket.tickets.loop and loop is not None:
+        if ticket.answer is None and (loop := ticket.tickets.loop) is asyncio._get_running_loop():
             ticket.waiter = LocalEvent(future := loop.create_future())
             await future
         elif ticket.answer is None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable, Mapping
 from os import PathLike
 from types import TracebackType
@@ -13,7 +12,6 @@ from structlog.typing import BindableLogger
 
 from apportion.actors.clock import VirtualClock
 from apportion.actors.cluster import config_problem
-from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.actors.groups import Resolver
 from apportion.actors.internal import Configure
 from apportion.adapters.config_file import load_config
@@ -23,14 +21,12 @@ from apportion.adapters.leases.errors import SchedulerClosed, invalid
 from apportion.adapters.leases.events import EventStream
 from apportion.adapters.leases.lessor import Lessor
 from apportion.adapters.leases.session import Session
-from apportion.adapters.leases.snapshot import Snapshot, snapshot_of
+from apportion.adapters.leases.snapshot import Snapshot
 from apportion.core import messages as rm
 from apportion.core.config import Config, ConfigError
 from apportion.core.config.defaults import lease_default
-from apportion.core.lease_messages import LimitWaiting
 from apportion.core.quantities import shown
 from apportion.core.reasons import Closed
-from apportion.core.views import DescribeSnapshot
 
 
 class Scheduler(Lessor):
@@ -69,9 +65,7 @@ class Scheduler(Lessor):
         self._partition = rm.DEFAULT_PARTITION if rm.DEFAULT_PARTITION in names else names[0]
         self._local = None if capacity is None else self._node("local", capacity, None)
         self._session: Session | None = None
-        self._observers: list[Callable[[Dispatcher], None]] = []
-        self._on_start: list[Callable[[Session], None]] = []
-        """For other adapters: called once a run is configured, and before it has a node."""
+        self._followers: list[Callable[[Session], None]] = []
 
     def _read(self, source: str | PathLike[str] | Config) -> Config:
         if not isinstance(source, str | PathLike | Config):
@@ -93,15 +87,12 @@ class Scheduler(Lessor):
             raise RuntimeError("this scheduler is already running")
         session = Session(self._partition, self._clock, self._logger, self._resolver)
         await session.dispatcher.__aenter__()
-        session.thread, session.loop = session.dispatcher.thread, asyncio.get_running_loop()
-        self._session = session
-        for observer in self._observers:
-            observer(session.dispatcher)
-        session.send(Configure(self._config), LimitWaiting(self._max_waiting, partition=self._partition))
-        for started in self._on_start:
-            started(session)
+        for follower in self._followers:
+            follower(session)
+        session.configure(self._config, self._max_waiting)
         if self._local is not None:
             session.add_node(self._local)
+        self._session = session  # Last: another thread may ask from now on.
         return self
 
     async def __aexit__(
@@ -115,12 +106,6 @@ class Scheduler(Lessor):
         if (session := self._session) is None:
             raise SchedulerClosed(Closed())
         return session
-
-    def _observe(self, observer: Callable[[Dispatcher], None]) -> None:
-        """For other adapters: calls back with the dispatcher of this run, if there is one, and of each later run."""
-        self._observers.append(observer)
-        if self._session is not None:
-            observer(self._session.dispatcher)
 
     async def add_node(self, id: str, capacity: Capacity, *, labels: Mapping[str, str] | None = None) -> None:
         """Adds a machine or a pool. A sequence in the capacity names that type's units, as in `{"gpu": range(8)}`.
@@ -160,7 +145,10 @@ class Scheduler(Lessor):
     async def reload(self, config: str | PathLike[str] | Config) -> None:
         """Applies a new configuration to the running scheduler. A bad one raises `ConfigError`, and changes nothing."""
         session = self._tickets()
-        new = self._read(config) if isinstance(config, Config) else await anyio.to_thread.run_sync(self._read, config)
+        if isinstance(config, Config):
+            new = self._read(config)
+        else:  # Not under the host's limiter, whose threads may all be waiting for the leases that this would allow.
+            new = await anyio.to_thread.run_sync(self._read, config, limiter=anyio.CapacityLimiter(1))
         if all(partition.name != self._partition for partition in new.partitions):
             raise ConfigError(new.source, None, f"the partition {self._partition!r} has the leases, so it has to stay")
         session.send(Configure(new))
@@ -168,11 +156,23 @@ class Scheduler(Lessor):
 
     async def snapshot(self) -> Snapshot:
         """The queues, the nodes, who holds what, and who waits and why, all at one instant."""
-        try:
-            return snapshot_of(await self._tickets().dispatcher.inspect(DescribeSnapshot(self._partition)))
-        except NotRunning:
-            raise SchedulerClosed(Closed()) from None
+        return await self._tickets().snapshot()
 
     def events(self) -> EventStream:
         """What happens from now on, for `async for`."""
         return self._tickets().events()
+
+
+# What other adapters may know of a `Scheduler`. These are functions, since its methods are public.
+
+
+def session_of(scheduler: Scheduler) -> Session:
+    """Raises `SchedulerClosed` outside the block."""
+    return scheduler._tickets()
+
+
+def follow_sessions(scheduler: Scheduler, follower: Callable[[Session], None]) -> None:
+    """Calls back with the session under way, if there is one, and with each later one before it is configured."""
+    if scheduler._session is not None:
+        follower(scheduler._session)
+    scheduler._followers.append(follower)

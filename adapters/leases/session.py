@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterator
 from weakref import WeakSet
 
@@ -10,32 +11,40 @@ from structlog.typing import BindableLogger
 from apportion.actors.clock import Clock
 from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.actors.groups import Resolver
+from apportion.actors.internal import Configure
 from apportion.adapters.leases.errors import InvalidRequest, SchedulerClosed
 from apportion.adapters.leases.events import EventBuffer, EventStream
+from apportion.adapters.leases.snapshot import Snapshot, snapshot_of
 from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.core import reasons
-from apportion.core.lease_messages import HoldGrants, LeaseGranted, ReleaseLease
+from apportion.core.config import Config
+from apportion.core.lease_messages import HoldGrants, LeaseGranted, LimitWaiting, ReleaseLease
 from apportion.core.messages import AddNode, Foreign, Release, Request
 from apportion.core.validation import MAX_SECONDS
+from apportion.core.views import DescribeSnapshot
 
 
 class Session(Tickets):
     def __init__(
         self, partition: str, clock: Clock | None, logger: BindableLogger | None, resolver: Resolver | None
     ) -> None:
-        super().__init__()
         self.dispatcher = Dispatcher(self.receive, on_stop=self._stopped, resolver=resolver, clock=clock, logger=logger)
-        self.clock = self.dispatcher.clock
-        self.thread = None
-        self.partition = partition
+        super().__init__(partition, self.dispatcher.clock, asyncio.get_running_loop())
         self.nodes: set[str] = set()
         self.any_removed = False
         self._stranded: dict[str, list[int]] = {}
         """By key, the members that still hold part of a node which was removed and has been added again."""
         self._reported: dict[str, list[Ticket]] = {}
         """By node, the holders from before a restart whose node has not been added yet."""
+        self._configured = False
         self._holds = 0
         self._buffers: WeakSet[EventBuffer] = WeakSet()
+
+    def configure(self, config: Config, max_waiting: int) -> None:
+        self.send(Configure(config), LimitWaiting(max_waiting, partition=self.partition))
+        self._configured = True
+        if self._holds:
+            self._send_hold()
 
     def send(self, *requests: Request) -> None:
         try:
@@ -49,31 +58,44 @@ class Session(Tickets):
         except NotRunning:
             raise SchedulerClosed(reasons.Closed()) from None
 
+    async def snapshot(self) -> Snapshot:
+        try:
+            return snapshot_of(await self.dispatcher.inspect(DescribeSnapshot(self.partition)))
+        except NotRunning:
+            raise SchedulerClosed(reasons.Closed()) from None
+
     def send_request(self, ticket: Ticket) -> None:
         self.send(ticket.request)
 
-    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
-        if self._stranded and message.key in self._stranded:
-            self._free_stranded(ticket)
-        if finalising:
-            self.dispatcher.enqueue(message)
-            return
-        try:  # noqa: SIM105 - `suppress` costs three calls
-            self.dispatcher.send(message)
+    def send_release(self, ticket: Ticket, message: ReleaseLease) -> None:
+        try:
+            if self._stranded and message.key in self._stranded:
+                self.dispatcher.send(*self._releases_of_stranded(ticket), message)
+            else:
+                self.dispatcher.send(message)
         except NotRunning:
             pass
 
-    def hold_grants(self, change: int) -> None:
-        """1 begins a hold, and -1 ends one. The end is a message, so it cannot overtake a report as a timer could."""
-        self._holds += change
-        self.send(HoldGrants(MAX_SECONDS if self._holds else 0, partition=self.partition))
+    def hold_grants(self) -> None:
+        """Until `resume_grants`, which sends a message: a timer could overtake a report. Holds may overlap."""
+        self._holds += 1
+        self._send_hold()
+
+    def resume_grants(self) -> None:
+        self._holds -= 1
+        self._send_hold()
+
+    def _send_hold(self) -> None:
+        if self._configured:
+            self.send(HoldGrants(MAX_SECONDS if self._holds else 0, partition=self.partition))
 
     def report(self, ticket: Ticket) -> None:
         """Books what is held on one node: now, or in the batch that adds the node."""
         if (node := ticket.request.held[0].node) in self.nodes:
-            return self.submit(ticket)
-        self.open[ticket.request.key] = ticket
-        return self._reported.setdefault(node, []).append(ticket)
+            self.submit(ticket)
+        else:
+            self.open[ticket.request.key] = ticket
+            self._reported.setdefault(node, []).append(ticket)
 
     def events(self) -> EventStream:
         buffer = EventBuffer()
@@ -123,8 +145,8 @@ class Session(Tickets):
                         Foreign(f"{key}/{member}", node, size, units=place.units, partition=self.partition),
                     )
 
-    def _free_stranded(self, ticket: Ticket) -> None:
+    def _releases_of_stranded(self, ticket: Ticket) -> list[Release]:
         key = ticket.request.key
         members = self._stranded.get(key, []) if ticket.held else self._stranded.pop(key, [])
         released = (member for member in members if member not in ticket.held)
-        self.dispatcher.enqueue(*(Release("", f"{key}/{member}", partition=self.partition) for member in released))
+        return [Release("", f"{key}/{member}", partition=self.partition) for member in released]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
+from threading import get_ident
 
 from aiologic.lowlevel import AsyncEvent, GreenEvent
 from msgspec import Struct
 
 from apportion.actors.clock import Clock
-from apportion.adapters.leases.errors import LeaseError, SchedulerClosed, error_for
+from apportion.adapters.leases.errors import Denial
 from apportion.core.lease_messages import LeaseDenied, LeaseGranted, LeaseRevoked, ReleaseLease, RequestLease
 from apportion.core.messages import Reply
 from apportion.core.reasons import AnyReason
@@ -51,7 +53,7 @@ class Ticket:
         self.tickets = tickets
         self.request = request
         self.grace = grace
-        self.answer: LeaseGranted | LeaseError | None = None
+        self.answer: LeaseGranted | Denial | None = None
         self.waiter: LocalEvent | AsyncEvent | GreenEvent | None = None
         self.held = set(range(len(request.members)))
         """The members that have not been released."""
@@ -60,10 +62,10 @@ class Ticket:
         """The end of the grace period in nanoseconds, which a float of today's date cannot hold."""
         self.watchers: list[Callable[[], object]] = []
 
-    def settle(self, answer: LeaseGranted | LeaseError) -> None:
+    def settle(self, answer: LeaseGranted | Denial) -> None:
         self.answer = answer
-        if self.waiter is not None:
-            self.waiter.set()
+        if (waiter := self.waiter) is not None:
+            waiter.set()
 
     def revoke(self, reason: AnyReason) -> None:
         if self.revocation is None:
@@ -77,29 +79,28 @@ class Ticket:
 class Tickets:
     """A subclass carries the messages, in this process or to another, and passes the replies to `receive`."""
 
-    clock: Clock
-    thread: int | None
-    """Where replies arrive. Blocking it would stop them."""
-    loop: asyncio.AbstractEventLoop | None = None
-    """The event loop of that thread, if callers may share it."""
-    partition: str
-
-    def __init__(self) -> None:
+    def __init__(self, partition: str, clock: Clock, loop: asyncio.AbstractEventLoop) -> None:
+        self.partition = partition
+        self.clock = clock
+        self.loop = loop
+        """Where replies arrive."""
+        self.thread = get_ident()
+        """The one that entered the block, which a plain `with` must not hold up."""
         self.open: dict[str, Ticket] = {}
 
     def send_request(self, ticket: Ticket) -> None:
         """From any thread. Raises `SchedulerClosed` once `close` has begun."""
         raise NotImplementedError
 
-    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
-        """From any thread, and never raises. While `finalising` it is called by the garbage collector, at any point."""
+    def send_release(self, ticket: Ticket, message: ReleaseLease) -> None:
+        """From any thread, and never raises."""
         raise NotImplementedError
 
     def submit(self, ticket: Ticket) -> None:
         self.open[ticket.request.key] = ticket
         self.send_request(ticket)
 
-    def release(self, ticket: Ticket, member: int | None = None, *, finalising: bool = False) -> None:
+    def release(self, ticket: Ticket, member: int | None = None) -> None:
         """One member, or the whole request. Doing it again has no effect."""
         key = ticket.request.key
         if member is None:
@@ -109,9 +110,14 @@ class Tickets:
         else:
             return
         if ticket.held:
-            self.send_release(ticket, ReleaseLease(key, member, partition=self.partition), finalising=finalising)
+            self.send_release(ticket, ReleaseLease(key, member, partition=self.partition))
         elif self.open.pop(key, None) is not None:
-            self.send_release(ticket, ReleaseLease(key, partition=self.partition), finalising=finalising)
+            self.send_release(ticket, ReleaseLease(key, partition=self.partition))
+
+    def release_soon(self, ticket: Ticket, member: int) -> None:
+        """For a finaliser, which may interrupt the loop anywhere: a wake-up made there and then could be lost."""
+        with suppress(RuntimeError):  # The loop has closed.
+            self.loop.call_soon_threadsafe(self.release, ticket, member)
 
     def receive(self, reply: Reply) -> None:
         if isinstance(reply, LeaseGranted):
@@ -119,7 +125,7 @@ class Tickets:
                 ticket.settle(reply)
         elif isinstance(reply, LeaseDenied):
             if (ticket := self.open.pop(reply.key, None)) is not None:
-                ticket.settle(error_for(reply, ticket.request))
+                ticket.settle(Denial(reply.verdict, reply.reason, reply.waited, reply.holders))
         elif isinstance(reply, LeaseRevoked) and (ticket := self.open.get(reply.key)) is not None:
             ticket.revoke(reply.reason)
 
@@ -128,6 +134,6 @@ class Tickets:
         for key, ticket in self.open.copy().items():
             self.open.pop(key, None)
             if ticket.answer is None:
-                ticket.settle(SchedulerClosed(reason))
+                ticket.settle(Denial(None, reason))
             else:
                 ticket.revoke(reason)

@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Final
 
-from apportion.adapters.leases import errors
+from apportion.adapters.leases.errors import Denial, InvalidRequest
 from apportion.adapters.leases.session import Session
 from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.terms import read_terms
-from apportion.core.lease_messages import LeaseGranted, ReleaseLease, RequestLease, Verdict
+from apportion.core.lease_messages import LeaseGranted, ReleaseLease, RequestLease
 from apportion.core.messages import Request
 from apportion.core.reasons import AnyReason, Disconnected, NodeRemoved, TooManyWaiting, UnknownNode
-
-_VERDICTS: Final[dict[type[errors.LeaseError], Verdict]] = {
-    errors.InvalidRequest: "invalid",
-    errors.Forbidden: "forbidden",
-    errors.Impossible: "impossible",
-    errors.Overloaded: "overloaded",
-    errors.LeaseTimeout: "timeout",
-}
 
 
 class Outbox:
@@ -29,6 +20,15 @@ class Outbox:
     def __init__(self) -> None:
         self.messages: list[wire.FromServer] = []
         self.filled = asyncio.Event()
+
+    def put(self, message: wire.FromServer) -> None:
+        self.messages.append(message)
+        self.filled.set()
+
+    def take(self) -> list[wire.FromServer]:
+        messages, self.messages = self.messages, []
+        self.filled.clear()
+        return messages
 
 
 class Entry(Ticket):
@@ -43,7 +43,7 @@ class Entry(Ticket):
         self.part = part
         self.homeless = False
 
-    def settle(self, answer: LeaseGranted | errors.LeaseError) -> None:
+    def settle(self, answer: LeaseGranted | Denial) -> None:
         if isinstance(answer, LeaseGranted):
             self.answer = answer
             if self.part is None:
@@ -68,10 +68,9 @@ class Account(Tickets):
     """
 
     def __init__(self, session: Session, prefix: str) -> None:
-        super().__init__()
+        super().__init__(session.partition, session.clock, session.loop)
         self.session = session
         self.open = session.open  # Shared, so that the session hands the replies to the entries.
-        self.clock, self.thread, self.partition = session.clock, session.thread, session.partition
         self._batch: list[Request] = []
         self.outbox: Outbox | None = None
         self.size = 0
@@ -84,10 +83,10 @@ class Account(Tickets):
     def send_request(self, ticket: Ticket) -> None:
         self._batch.append(ticket.request)
 
-    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
+    def send_release(self, ticket: Ticket, message: ReleaseLease) -> None:
         if self.session.any_removed:  # It may hold part of a node that was added again, which the session frees.
             self.flush()
-            self.session.send_release(ticket, message, finalising=finalising)
+            self.session.send_release(ticket, message)
         else:
             self._batch.append(message)
 
@@ -98,15 +97,14 @@ class Account(Tickets):
             self.session.send(*batch)
 
     def post(self, message: wire.FromServer) -> None:
-        if (outbox := self.outbox) is not None:
-            outbox.messages.append(message)
-            outbox.filled.set()
+        if self.outbox is not None:
+            self.outbox.put(message)
 
-    def fail(self, key: str, part: int | None, error: errors.LeaseError) -> None:
+    def fail(self, key: str, part: int | None, denial: Denial) -> None:
         if part is None:
-            self.post(wire.Denied(key, _VERDICTS.get(type(error)), error.reason, error._holders))
+            self.post(wire.Denied(key, denial.verdict, denial.reason, denial.holders))
         else:
-            self.post(wire.Revoked(key, error.reason))
+            self.post(wire.Revoked(key, denial.reason))
 
     def attach(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -179,7 +177,7 @@ class Account(Tickets):
         for entry in sorted(self._all(), key=lambda entry: entry.answer is not None):
             entry.held.clear()
             if self.open.pop(key := entry.request.key, None) is not None:
-                self.send_release(entry, ReleaseLease(key, reason=reason, partition=self.partition), finalising=True)
+                self.send_release(entry, ReleaseLease(key, reason=reason, partition=self.partition))
         self._entries.clear()
         self.flush()
 
@@ -198,10 +196,11 @@ class Account(Tickets):
                 request = read_terms(message.terms, key, partition, timeout=message.timeout)
             else:
                 request = read_terms(message.terms, key, partition, held=message.placement)
-            if self.size + len(request.members) > wire.MAX_OPEN:
-                raise errors.Overloaded(TooManyWaiting(wire.OPEN_SETTING, wire.MAX_OPEN))
-        except errors.Rejected as error:
-            self.fail(message.key, part, error)
+        except InvalidRequest as error:
+            self.fail(message.key, part, Denial("invalid", error.reason))
+            return None
+        if self.size + len(request.members) > wire.MAX_OPEN:
+            self.fail(message.key, part, Denial("overloaded", TooManyWaiting(wire.OPEN_SETTING, wire.MAX_OPEN)))
             return None
         self.size += len(request.members)
         entry = self._entries.setdefault(message.key, {})[part] = Entry(self, message.key, part, request)

@@ -67,7 +67,7 @@ class Registry:
         self._clients: dict[str, Client] = {}
         self._hold = Countdown(ttl, self._recovered)
         session.dispatcher.when_stopped(self._stopped)
-        session.hold_grants(1)
+        session.hold_grants()
 
     def attach(self, hello: wire.Hello, outbox: Outbox, hang_up: Callable[[str], object]) -> Client:
         if not self.session.dispatcher.running:
@@ -102,7 +102,7 @@ class Registry:
         self.recovering = False
         for client in self._clients.values():
             client.account.revoke_homeless()
-        self.session.hold_grants(-1)
+        self.session.resume_grants()
 
     def _stopped(self) -> None:
         self._hold.cancel()

@@ -8,19 +8,18 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from threading import get_ident
 from time import monotonic
 from typing import Final
 
 from msgspec import Raw, json
 
 from apportion.actors.clock import RealClock
-from apportion.adapters.leases.errors import LeaseError, Overloaded, SchedulerClosed, error_for, invalid
+from apportion.adapters.leases.errors import Denial, Overloaded, SchedulerClosed, invalid
 from apportion.adapters.leases.snapshot import Snapshot
 from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.terms import write_terms
-from apportion.core.lease_messages import LeaseDenied, LeaseGranted, ReleaseLease
+from apportion.core.lease_messages import LeaseGranted, ReleaseLease
 from apportion.core.messages import DEFAULT_PARTITION
 from apportion.core.reasons import AnyReason, Disconnected, TooManyWaiting
 
@@ -47,12 +46,8 @@ class Requests(Tickets):
     """Nothing is queued for a connection that does not exist: the next one starts from what is still open."""
 
     def __init__(self, loop: Loop) -> None:
-        super().__init__()
-        self.clock = RealClock()
-        self.thread = get_ident()
-        self.partition = DEFAULT_PARTITION
+        super().__init__(DEFAULT_PARTITION, RealClock(), loop)
         self.closed: AnyReason | None = None
-        self._loop = loop
         self._process = os.getpid()
         self._inbox: deque[Waiter | ReleaseLease | Future[Snapshot]] = deque()
         self._woken = False
@@ -77,7 +72,7 @@ class Requests(Tickets):
             raise invalid(f"the request takes {len(terms)} bytes, and at most {MAX_MESSAGE_BYTES} can be sent")
         self._hand_over(Waiter(ticket, terms))
 
-    def send_release(self, ticket: Ticket, message: ReleaseLease, *, finalising: bool) -> None:
+    def send_release(self, ticket: Ticket, message: ReleaseLease) -> None:
         if self.closed is None:
             self._hand_over(message)
 
@@ -95,12 +90,11 @@ class Requests(Tickets):
             raise SchedulerClosed(self.closed)
 
     def _hand_over(self, item: Waiter | ReleaseLease | Future[Snapshot]) -> None:
-        """It takes no lock, since a finaliser may interrupt it."""
         self._inbox.append(item)
         if not self._woken:
             self._woken = True
             with suppress(RuntimeError):  # The loop has closed, and so has every request.
-                self._loop.call_soon_threadsafe(self._take_inbox)
+                self.loop.call_soon_threadsafe(self._take_inbox)
 
     # On the link's thread
 
@@ -135,7 +129,7 @@ class Requests(Tickets):
             self.post(wire.Ask(request.key, waiter.terms, request.timeout))
             if request.timeout is not None:
                 delay = waiter.since + request.timeout - monotonic()
-                waiter.timer = self._loop.call_later(delay, self._time_out, waiter, False)
+                waiter.timer = self.loop.call_later(delay, self._time_out, waiter, False)
 
     def _stop_waiting(self, key: str) -> Waiter | None:
         if (waiter := self._waiters.pop(key, None)) is not None and waiter.timer is not None:
@@ -144,7 +138,7 @@ class Requests(Tickets):
 
     def _time_out(self, waiter: Waiter, late: bool) -> None:
         if self.outage is None and not late:
-            waiter.timer = self._loop.call_later(LATE_SECONDS, self._time_out, waiter, True)
+            waiter.timer = self.loop.call_later(LATE_SECONDS, self._time_out, waiter, True)
             return
         key = waiter.ticket.request.key
         self.post(wire.Release(key, None))
@@ -160,7 +154,7 @@ class Requests(Tickets):
                 self.outbox += reports
             else:
                 self.take(wire.Revoked(key, Disconnected("the lease names too many units to be reported")))
-        self.post(wire.Ping(self._loop.time()))  # Here, so that the holders' confirmation is not behind the waiters.
+        self.post(wire.Ping(self.loop.time()))  # Here, so that the holders' confirmation is not behind the waiters.
         for key, waiter in self._waiters.items():
             timeout = waiter.ticket.request.timeout
             self.post(wire.Ask(key, waiter.terms, timeout and max(0, waiter.since + timeout - monotonic())))
@@ -190,18 +184,13 @@ class Requests(Tickets):
         elif isinstance(message, wire.Revoked) and (ticket := self._holders.get(message.key)) is not None:
             ticket.revoke(message.reason)
 
-    def _answer(self, waiter: Waiter, message: wire.Granted | wire.Denied) -> LeaseGranted | LeaseError:
+    def _answer(self, waiter: Waiter, message: wire.Granted | wire.Denied) -> LeaseGranted | Denial:
         key, request = message.key, waiter.ticket.request
         if isinstance(message, wire.Granted):
             self._holders[key] = waiter.ticket
             return LeaseGranted(self.partition, key, message.queue, message.placements, monotonic() - waiter.since)
         self.open.pop(key, None)
-        if message.verdict is None:
-            return SchedulerClosed(message.reason)
-        waited = request.timeout or 0
-        return error_for(
-            LeaseDenied(self.partition, key, message.verdict, message.reason, waited, message.holders), request
-        )
+        return Denial(message.verdict, message.reason, request.timeout or 0, message.holders)
 
     def wake(self) -> None:
         """One call for each loop. Every call gives up the GIL, which a busy loop then keeps for milliseconds."""

@@ -12,19 +12,15 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from msgspec import DecodeError, json
 
-from apportion.actors.dispatcher import NotRunning
 from apportion.adapters.leases.errors import SchedulerClosed
+from apportion.adapters.leases.scheduler import Scheduler, follow_sessions
 from apportion.adapters.leases.session import Session
-from apportion.adapters.leases.snapshot import snapshot_of
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.account import Outbox
 from apportion.adapters.remote.registry import Client, Registry
-from apportion.core.views import DescribeSnapshot
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
-    from apportion.adapters.leases.scheduler import Scheduler
 
 MAX_UNREAD: Final = 4 * wire.MAX_OPEN
 """Replies that a client has not taken. Each open request accounts for at most two."""
@@ -53,23 +49,21 @@ def lease_endpoint(scheduler: Scheduler, *, ttl: float) -> ASGIApp:
 class _Endpoint:
     def __init__(self, scheduler: Scheduler, ttl: float) -> None:
         self._ttl = ttl
-        self._run: tuple[Registry, asyncio.AbstractEventLoop] | None = None
-        if (session := scheduler._session) is not None:
-            if get_ident() != session.thread:
-                raise RuntimeError("serve leases before the scheduler starts, or from its own thread")
-            self._start(session)
-        scheduler._on_start.append(self._start)
+        self._registry: Registry | None = None
+        follow_sessions(scheduler, self._start)
 
     def _start(self, session: Session) -> None:
-        self._run = Registry(session, self._ttl), asyncio.get_running_loop()
+        if get_ident() != session.thread:
+            raise RuntimeError("serve leases before the scheduler starts, or from its own thread")
+        self._registry = Registry(session, self._ttl)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await receive()
         await send({"type": "websocket.accept"})
-        if self._run is None or not self._run[0].session.dispatcher.running:
+        if (registry := self._registry) is None or not registry.session.dispatcher.running:
             return await send({"type": "websocket.close", "code": 1013, "reason": "the scheduler is not running"})
-        registry, home = self._run
-        if (here := asyncio.get_running_loop()) is home:
+        here, home = asyncio.get_running_loop(), registry.session.loop
+        if here is home:
             return await _Connection(registry, scope, receive, send).serve()
 
         async def call(function: Any, *arguments: Message) -> Any:
@@ -147,7 +141,7 @@ class _Connection:
             self._end((error.code, str(error)))
         elif isinstance(error, _Disconnected):
             self._end(None)
-        elif isinstance(error, SchedulerClosed | NotRunning):
+        elif isinstance(error, SchedulerClosed):
             self._hang_up("the scheduler has stopped")
         elif error is not None:
             log.error("a client's connection has failed", address=self._peer, exc_info=error)
@@ -243,9 +237,7 @@ class _Connection:
         session, number = self._registry.session, None
         while number != self._wanted:
             number = self._wanted
-            snapshot = snapshot_of(await session.dispatcher.inspect(DescribeSnapshot(session.partition)))
-            self._outbox.messages.append(wire.Described(number, snapshot))
-            self._outbox.filled.set()
+            self._outbox.put(wire.Described(number, await session.snapshot()))
             self._described.clear()
             await self._described.wait()
         self._describing = False
@@ -260,7 +252,4 @@ class _Connection:
                 self._described.set()
 
     async def _flush(self) -> None:
-        outbox = self._outbox
-        messages, outbox.messages = outbox.messages, []
-        outbox.filled.clear()
-        await self._send({"type": "websocket.send", "bytes": json.encode(messages)})
+        await self._send({"type": "websocket.send", "bytes": json.encode(self._outbox.take())})

@@ -6,6 +6,7 @@ from collections import Counter
 from fractions import Fraction
 
 from apportion import Config, LeaseError, Scheduler, VirtualClock, reasons
+from apportion.adapters.leases.scheduler import session_of
 
 SLOT = {"slot": 1}
 
@@ -33,7 +34,7 @@ async def turns(count):
 
 
 async def audit(scheduler):
-    problems = await scheduler._tickets().dispatcher.audit()
+    problems = await session_of(scheduler).dispatcher.audit()
     assert [problem for problem in problems if problem.check != "negative"] == []  # Negative: a node was shrunk.
 
 

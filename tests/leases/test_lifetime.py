@@ -2,8 +2,10 @@
 
 import asyncio
 import gc
+import selectors
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import anyio
 import pytest
@@ -18,8 +20,10 @@ from apportion import (
     VirtualClock,
     reasons,
 )
+from apportion.adapters.leases.scheduler import follow_sessions, session_of
 from apportion.core.room import Room
 from tests.leases.rig import SLOT, Rig, config, queue, turns
+from tests.remote import PATIENCE
 
 
 async def test_leaving_fails_every_waiter_revokes_every_holder_and_leaves_no_task():
@@ -96,7 +100,7 @@ async def test_a_block_that_is_cancelled_still_stops_its_scheduler():
 
 async def test_a_stopped_scheduler_is_collected():
     async with Scheduler(capacity=SLOT) as scheduler, scheduler.lease(SLOT):
-        references = [weakref.ref(scheduler), weakref.ref(scheduler._tickets())]
+        references = [weakref.ref(scheduler), weakref.ref(session_of(scheduler))]
     del scheduler
     await turns(1)
     gc.collect()
@@ -197,6 +201,30 @@ async def test_a_dropped_lease_warns_and_is_released(start):
     assert waiter.holding
 
 
+def test_a_lease_that_is_collected_as_the_loop_goes_to_sleep_wakes_it():
+    garbage = []
+
+    class Collecting(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            if timeout == 0 or not garbage:
+                return super().select(timeout)
+            garbage.clear()
+            ready = super().select(0)
+            assert ready, "the loop would have slept through the release"
+            return ready
+
+    async def main():
+        async with Scheduler(capacity=SLOT) as scheduler:
+            garbage.append(await scheduler.acquire(SLOT))
+            (await scheduler.acquire(SLOT)).release()
+
+    with (
+        pytest.warns(ResourceWarning),
+        asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Collecting())) as runner,
+    ):
+        runner.run(main())
+
+
 @pytest.mark.filterwarnings("error")
 async def test_a_lease_that_is_released_or_in_a_block_does_not_warn(start):
     rig = await start(SLOT)
@@ -290,3 +318,37 @@ async def test_a_timeout_also_ends_the_wait_for_a_resolver(start):
             await waiter
     finally:
         answer.set()
+
+
+async def test_the_resolver_runs_while_every_thread_of_the_host_waits_for_a_lease(start):
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    scheduler = (await start(SLOT, resolver=lambda user: ["staff"])).scheduler
+
+    def work():
+        with scheduler.lease(SLOT) as lease:
+            return lease.node
+
+    assert await asyncio.wait_for(asyncio.to_thread(work), PATIENCE) == "local"
+
+
+async def test_a_file_is_reloaded_while_every_thread_of_the_host_is_taken(start, tmp_path):
+    scheduler, file = (await start(SLOT)).scheduler, tmp_path / "queues.yaml"
+    file.write_text(config(queue("new")).text)
+    threads = anyio.to_thread.current_default_thread_limiter()
+    threads.total_tokens = 1
+    await threads.acquire_on_behalf_of("a handler that waits for a lease")
+    await asyncio.wait_for(scheduler.reload(file), PATIENCE)
+    assert "root.new" in [each.name for each in (await scheduler.snapshot()).queues]
+
+
+async def test_nobody_can_ask_before_the_start_is_complete():
+    scheduler, sessions = Scheduler(capacity=SLOT), []
+
+    def ask_too_early(session):
+        with pytest.raises(SchedulerClosed):
+            scheduler.lease(SLOT)
+        sessions.append(session)
+
+    follow_sessions(scheduler, ask_too_early)
+    async with scheduler:
+        assert sessions == [session_of(scheduler)]

@@ -19,6 +19,7 @@ from apportion import (
     VirtualClock,
     reasons,
 )
+from apportion.adapters.leases.scheduler import session_of
 from tests.leases.rig import SLOT, audit, config, queue, turns, user_limit
 
 
@@ -94,7 +95,7 @@ async def test_a_holder_cancelled_on_every_turn_of_its_way_out_still_releases(st
 async def test_waiters_that_left_leave_nothing_behind(start):
     rig = await start(SLOT)
     await rig.ask("h")
-    runtime = rig.scheduler._tickets().dispatcher._runtime
+    runtime = session_of(rig.scheduler).dispatcher._runtime
     timers = runtime.timers
     tasks = [asyncio.create_task(rig.scheduler.acquire(SLOT, timeout=5 if n % 2 else 500)) for n in range(10_000)]
     assert len((await rig.step()).waiting) == 10_000

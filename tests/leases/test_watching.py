@@ -7,6 +7,7 @@ import math
 import pytest
 
 from apportion import EventKind, Scheduler, VirtualClock, reasons
+from apportion.adapters.leases.scheduler import session_of
 from tests.leases.rig import SLOT, config, queue, turns
 
 
@@ -86,7 +87,7 @@ async def test_a_slow_reader_loses_the_oldest_events_and_is_told(start, monkeypa
 
 async def test_a_stream_that_is_dropped_stops_listening(start):
     rig = await start(SLOT)
-    listeners = rig.scheduler._tickets().dispatcher._runtime.listeners
+    listeners = session_of(rig.scheduler).dispatcher._runtime.listeners
     stream = rig.scheduler.events()
     assert listeners
     del stream

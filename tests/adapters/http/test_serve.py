@@ -29,8 +29,8 @@ def queues(served):
 
 @asynccontextmanager
 async def in_process():
-    scheduler, site = Scheduler(), Site()
-    scheduler._observe(site.follow)
+    scheduler = Scheduler()
+    site = Site.of(scheduler)
     with Endpoint("127.0.0.1", 0) as endpoint:
         async with scheduler:
             task = asyncio.create_task(endpoint.serve(site))

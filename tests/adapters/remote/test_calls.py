@@ -14,6 +14,7 @@ from starlette.routing import Mount
 
 import apportion
 from apportion import Config, Scheduler, asgi_app, connect
+from apportion.adapters.leases.scheduler import session_of
 from apportion.adapters.remote import protocol
 from apportion.core import reasons
 from tests.remote import listening, showing
@@ -141,7 +142,7 @@ async def test_cancelling_at_any_point_leaves_nothing(server):
         task.cancel()
         await asyncio.wait([task])
     await showing(client, held="", waiting="")
-    assert await scheduler._tickets().dispatcher.audit() == []
+    assert await session_of(scheduler).dispatcher.audit() == []
 
 
 async def test_a_dropped_lease_is_released(server):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import apportion
+from apportion.adapters.leases.scheduler import session_of
 from apportion.adapters.remote import link
 from apportion.core import reasons
 from tests.remote import eventually, showing
@@ -173,7 +174,7 @@ async def test_a_timeout_goes_on_counting_across_a_restart(server):
     await asyncio.sleep(0.2)
     scheduler = await server.start(recovering=True)
     await showing(scheduler, waiting="w")
-    (ticket,) = scheduler._tickets().open.values()
+    (ticket,) = session_of(scheduler).open.values()
     assert ticket.request.timeout <= 99.8
     server.end_hold()
     lease = await waiter

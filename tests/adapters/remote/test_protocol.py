@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from apportion import Scheduler
+from apportion.adapters.leases.scheduler import session_of
 from apportion.adapters.remote import protocol, registry, server
 from apportion.adapters.remote.server import lease_endpoint
 from apportion.core import reasons
@@ -65,7 +66,7 @@ async def endpoint(*, recovering=False, ttl=60):
     async with Scheduler(capacity=CAPACITY) as scheduler:
         app = lease_endpoint(scheduler, ttl=ttl)
         if not recovering:
-            app._run[0]._recovered()
+            app._registry._recovered()
         yield scheduler, app
 
 
@@ -136,7 +137,7 @@ async def test_bad_terms_fail_only_their_own_request(terms):
 async def test_a_client_cannot_release_what_is_not_its_own():
     async with endpoint() as (scheduler, app), scheduler.lease({"db": 1}, name="L"):
         await Socket(app).hello("owner").exchange([["Ask", "k", TERMS, None]])
-        keys = ["k", *scheduler._tickets().open]
+        keys = ["k", *session_of(scheduler).open]
         await Socket(app).hello("other").exchange([["Release", key, None] for key in keys])
         assert sorted(each.name for each in (await scheduler.snapshot()).held) == ["H", "L"]
 
@@ -177,7 +178,7 @@ async def test_only_a_close_that_shows_death_frees_at_once(direct, code, silence
     async with endpoint() as (scheduler, app):
         socket = Socket(app).hello()
         await socket.exchange([["Synced", direct], ["Ask", "k", TERMS, None]])
-        app._run[0]._clients["c"].silence.since -= silence
+        app._registry._clients["c"].silence.since -= silence
         await socket.disconnect(code)
         assert len((await scheduler.snapshot()).held) == (not freed)
 
@@ -269,11 +270,11 @@ STEP = st.integers(0, 3).flatmap(lambda draw: st.sampled_from(["reconnect", "nod
 def test_whatever_clients_say_the_scheduler_goes_on_and_nothing_leaks(caplog, steps, recovering):
     async def play():
         async with endpoint(recovering=recovering) as (scheduler, app):
-            sockets, clients = {}, app._run[0]
+            sockets, clients = {}, app._registry
             for attempt, (name, step) in enumerate(steps):
                 if step == "reconnect" or name not in sockets or sockets[name].closed:
                     sockets[name] = Socket(app).hello(name, attempt)
-                if step == "node" and "late" in scheduler._tickets().nodes:
+                if step == "node" and "late" in session_of(scheduler).nodes:
                     await scheduler.remove_node("late")
                 elif step == "node":
                     await scheduler.add_node("late", CAPACITY)
@@ -281,14 +282,14 @@ def test_whatever_clients_say_the_scheduler_goes_on_and_nothing_leaks(caplog, st
                     clients._recovered()
                 await sockets[name].exchange(*(() if isinstance(step, str) else (step,)))
                 assert sockets[name].closed is None or sockets[name].closed[0] in (1001, 1007, 1008)
-                problems = await scheduler._tickets().dispatcher.audit()
+                problems = await session_of(scheduler).dispatcher.audit()
                 assert {problem.check for problem in problems} <= {"negative"}  # A report may overdraw its node.
             for name in sockets:
                 await Socket(app).hello(name, len(steps)).exchange([["Synced", False]])
             snapshot = await scheduler.snapshot()
             assert snapshot.held == snapshot.waiting == ()
             assert all(node.free == node.capacity for node in snapshot.nodes)
-            assert not scheduler._tickets().open
+            assert not session_of(scheduler).open
             assert not any(client.account.size for client in clients._clients.values())
 
     caplog.clear()
