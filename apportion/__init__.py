@@ -6,6 +6,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from apportion import reasons as reasons
 from apportion.actors.clock import VirtualClock
 from apportion.adapters.leases.errors import (
     Forbidden,
@@ -56,11 +57,13 @@ __all__ = [
 _SERVE = {"asgi_app": "http.app", "connect": "remote.client", "MetricsCollector": "http.metrics"}
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _SERVE:
-        raise AttributeError(f"module 'apportion' has no attribute {name!r}")
-    try:
-        return getattr(import_module(f"apportion.adapters.{_SERVE[name]}"), name)
-    except ModuleNotFoundError as error:
-        hint = f"apportion.{name} needs the extra 'serve' ({error.name} is missing); in a clone: pip install '.[serve]'"
-        raise ImportError(hint) from error
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _SERVE:
+            raise AttributeError(f"module 'apportion' has no attribute {name!r}")
+        try:
+            return getattr(import_module(f"apportion.adapters.{_SERVE[name]}"), name)
+        except ModuleNotFoundError as error:
+            problem = f"apportion.{name} needs the extra 'serve' ({error.name} is missing)"
+            raise ImportError(f"{problem}; in a clone: pip install '.[serve]'") from error

@@ -30,11 +30,11 @@ async def showing(scheduler, *, held=None, waiting=None):
 
 
 @asynccontextmanager
-async def listening(app, port=0):
+async def listening(app, port=0, **options):
     """Runs an application on this loop, and gives its port."""
     with socket.create_server(("127.0.0.1", port)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        config = uvicorn.Config(app, lifespan="off", log_config=None, ws="websockets-sansio")
+        config = uvicorn.Config(app, lifespan="off", log_config=None, ws="websockets-sansio", **options)
         config.load()
         server = uvicorn.Server(config)
         server.lifespan = config.lifespan_class(config)

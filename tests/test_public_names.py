@@ -1,6 +1,8 @@
 """What is listed here is promised to keep working. Add to it; never take away."""
 
 import inspect
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,3 +58,8 @@ def test_the_public_names_are_those_that_are_pinned():
 def test_each_says_what_it_is(name):
     thing = EXPORTS[name]
     assert thing.__doc__ or "sentence" in vars(thing)
+
+
+def test_the_reasons_come_with_the_package():
+    code = "import apportion; print(apportion.reasons.Closed().code)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "Closed\n"

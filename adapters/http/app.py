@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from apportion.actors.dispatcher import NotRunning
 from apportion.adapters.http import event_routes
 from apportion.adapters.http.dashboard import Dashboard
-from apportion.adapters.http.guard import Guard, check_token
+from apportion.adapters.http.guard import Guard
 from apportion.adapters.http.replies import Refused
 from apportion.adapters.http.rest import Rest
 from apportion.adapters.http.site import Site
@@ -35,7 +35,7 @@ def asgi_app(scheduler: Scheduler, *, token: str | None = None, leases: bool = F
     `leases`, other processes may `connect`; one that is silent for `lease_ttl` seconds loses what it holds, and
     nothing is granted for that long after each start.
     """
-    check_token(token)
+    protocol.check_token(token)
     endpoint = lease_endpoint(scheduler, ttl=lease_ttl) if leases else None
     return build_app(Site.of(scheduler), token=token, leases=endpoint)
 

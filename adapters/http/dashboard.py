@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from apportion.adapters.http.cached import Cached
-from apportion.adapters.http.guard import Tickets
+from apportion.adapters.http.guard import InProgress
 from apportion.adapters.http.overview import Overview, survey
 from apportion.adapters.http.replies import Handler, Refused, reply
 from apportion.adapters.http.site import Site
@@ -34,7 +34,7 @@ def _asset(name: str, media_type: str) -> Handler:
 class Dashboard:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._tickets = Tickets()
+        self._in_progress = InProgress()
         self._overviews: dict[str, Cached[Overview]] = {}
 
     def routes(self) -> dict[str, Handler]:
@@ -49,7 +49,7 @@ class Dashboard:
         site, asked = self._site, request.query_params
         memory = site.memory
         if asked.get("after") == memory.version:
-            with self._tickets.take("open dashboards", MAX_WAITING_PAGES):
+            with self._in_progress.count("open dashboards", MAX_WAITING_PAGES):
                 await memory.changed(memory.events, LONGEST_WAIT_SECONDS)
 
         clusters = await site.source.inspect(DescribeCluster())

@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from apportion.adapters.http.guard import Tickets
+from apportion.adapters.http.guard import InProgress
 from apportion.adapters.http.memory import Memory
+from apportion.adapters.http.pacing import chunked
 from apportion.adapters.http.replies import JSON, Json, Refused, encode, listing
 from apportion.adapters.http.site import Site
-from apportion.adapters.http.source import chunked
 
 RECORDS_AT_ONCE: Final = 500
 GATHER_SECONDS: Final = 0.05
@@ -62,15 +62,15 @@ class Stream:
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._tickets = Tickets()
+        self._in_progress = InProgress()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, settings = Request(scope), self._site.settings
         memory, count = _tracked(self._site), _unsigned(request, "count", 0)
         client = request.client.host if request.client else "this client"
         with (
-            self._tickets.take("event streams", settings.max_streams),
-            self._tickets.take(f"event streams for {client}", settings.max_streams_per_client),
+            self._in_progress.count("event streams", settings.max_streams),
+            self._in_progress.count(f"event streams for {client}", settings.max_streams_per_client),
         ):
             lowest, end, _ = memory.page(0, 0)
             lines = self._lines(memory, max(end - count, lowest))

@@ -6,7 +6,6 @@ import asyncio
 import base64
 import hashlib
 import hmac
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,11 +37,6 @@ class _Stalled(Exception):
     """The reader takes no more bytes."""
 
 
-def check_token(token: str | None) -> None:
-    if token is not None and not re.fullmatch(r"[!-~]+", token):
-        raise ValueError("the token must be one or more printable ASCII characters, without spaces")
-
-
 def _ip(host: str) -> IPv4Address | IPv6Address | None:
     try:
         address = ip_address(host)
@@ -56,32 +50,31 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost" if address is None else address.is_loopback
 
 
-class Tickets:
-    """Counts what is in progress."""
+class InProgress:
+    """Refuses one more of a thing that is at its limit."""
 
     def __init__(self) -> None:
-        self._taken: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
 
     @contextmanager
-    def take(self, what: str, limit: int) -> Iterator[None]:
-        if self._taken[what] >= limit:
+    def count(self, what: str, limit: int) -> Iterator[None]:
+        if self._counts[what] >= limit:
             raise Refused(503, f"the limit of {limit} {what} is reached", {"Retry-After": "5"})
-        self._taken[what] += 1
+        self._counts[what] += 1
         try:
             yield
         finally:
-            self._taken[what] -= 1
-            if not self._taken[what]:
-                del self._taken[what]
+            self._counts[what] -= 1
+            if not self._counts[what]:
+                del self._counts[what]
 
 
 class Guard:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
-        check_token(token)
         self._app = app
         # Digests have one length, so the comparison does not give away the token's.
         self._digest = None if token is None else hashlib.sha256(token.encode()).digest()
-        self._tickets = Tickets()
+        self._in_progress = InProgress()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         kind = scope["type"]
@@ -93,7 +86,7 @@ class Guard:
         with suppress(_Stalled):
             try:
                 self._admit(scope)
-                with self._tickets.take(f"{kind} connections", MAX_AT_ONCE[kind]):
+                with self._in_progress.count(f"{kind} connections", MAX_AT_ONCE[kind]):
                     await self._app(scope, receive, send)
             except Refused as refused:
                 if sender.started:

@@ -13,8 +13,9 @@ from prometheus_client.metrics_core import Metric
 
 from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.adapters.http.counters import LATENCY_BOUNDS, OTHER_QUEUES, Counters, Histogram, QueueCounters
+from apportion.adapters.http.pacing import chunked
 from apportion.adapters.http.render import BANDS, band
-from apportion.adapters.http.source import Source, chunked
+from apportion.adapters.http.source import Source
 from apportion.adapters.leases.scheduler import Scheduler, follow_sessions
 from apportion.core.resources import UNIT
 from apportion.core.views import DescribeNodes, DescribePartitions, PartitionView, Query, QueueView, View

@@ -9,9 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import Final, TypeVar
 
+from apportion.adapters.http.pacing import aside
 from apportion.adapters.http.replies import Json, Refused
 from apportion.adapters.http.site import Site
-from apportion.adapters.http.source import aside
 from apportion.core.events import Event, EventKind
 from apportion.core.messages import UnitName
 from apportion.core.resources import NOTHING, Amounts, Tally, add, as_number, scale_of

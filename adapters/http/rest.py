@@ -16,10 +16,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 
 from apportion.adapters.http import configuration, render, usage
-from apportion.adapters.http.guard import Tickets
+from apportion.adapters.http.guard import InProgress
+from apportion.adapters.http.pacing import aside, chunked, in_thread
 from apportion.adapters.http.replies import Handler, Json, Refused, listing, reply
 from apportion.adapters.http.site import Site
-from apportion.adapters.http.source import aside, chunked
 from apportion.core.config.bounds import MAX_BYTES
 from apportion.core.quantities import parse_unsigned
 from apportion.core.queues.names import valid_group, valid_path, valid_user
@@ -54,7 +54,7 @@ class Rest:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._source = site.source
-        self._tickets = Tickets()
+        self._in_progress = InProgress()
         self._parsing = aiologic.Lock()
 
     def routes(self) -> dict[str, Handler]:
@@ -89,10 +89,10 @@ class Rest:
         }
 
     async def validate(self, request: Request) -> Response:
-        with self._tickets.take("configuration checks", MAX_VALIDATIONS):
+        with self._in_progress.count("configuration checks", MAX_VALIDATIONS):
             text = await _body(request)
             async with self._parsing:
-                return reply(await asyncio.to_thread(configuration.verdict, text))
+                return reply(await in_thread(configuration.verdict, text))
 
     async def _cluster(self) -> ClusterView:
         for view in await self._source.inspect(DescribeCluster()):
@@ -116,9 +116,9 @@ class Rest:
     async def _config(self, request: Request) -> Response:
         config, extra = (await self._cluster()).config, self._site.extra
         if request.headers.get("accept") == "application/json":
-            return reply(await asyncio.to_thread(configuration.as_json, config, extra))
+            return reply(await in_thread(configuration.as_json, config, extra))
         async with self._parsing:
-            text = await asyncio.to_thread(configuration.as_yaml, config, extra)
+            text = await in_thread(configuration.as_yaml, config, extra)
         return Response(text, media_type="application/x-yaml; charset=UTF-8")
 
     async def _metrics(self, request: Request) -> Response:
@@ -270,7 +270,7 @@ class Rest:
                 "queues": [await _whole_tree(view) for view in partitions],
                 "nodes": nodes,
                 "applications": applications,
-                "config": await asyncio.to_thread(configuration.as_json, cluster.config, self._site.extra),
+                "config": await in_thread(configuration.as_json, cluster.config, self._site.extra),
             }
         )
 

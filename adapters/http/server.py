@@ -16,9 +16,9 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from apportion.actors.system import standard_logger
 from apportion.adapters.http.app import build_app
-from apportion.adapters.http.guard import check_token, is_loopback
+from apportion.adapters.http.guard import is_loopback
 from apportion.adapters.http.site import Site
-from apportion.adapters.remote.protocol import MAX_FRAME_BYTES
+from apportion.adapters.remote.protocol import MAX_FRAME_BYTES, check_token
 
 TOKEN_VARIABLE: Final = "APPORTION_TOKEN"
 MAX_CONNECTIONS: Final = 1000
@@ -32,16 +32,7 @@ class CannotServe(Exception):
 
 
 class Endpoint:
-    """A bound port. Make it before anything slow, so that a bad address is reported at once.
-
-    ```
-    with Endpoint(host, port) as endpoint:
-        site = Site()
-        async with Dispatcher(...) as dispatcher:
-            site.follow(dispatcher)
-            await endpoint.serve(site)
-    ```
-    """
+    """A bound port. Make it before anything slow, so that a bad address is reported at once."""
 
     def __init__(self, host: str, port: int) -> None:
         self._token = os.environ.get(TOKEN_VARIABLE, "").strip() or None

@@ -13,6 +13,7 @@ from apportion.adapters.http.configuration import EventSettings
 from apportion.adapters.http.history import Sample
 from apportion.adapters.http.memory import Memory
 from apportion.adapters.http.metrics import Collector, exposition
+from apportion.adapters.http.pacing import in_thread
 from apportion.adapters.http.replies import Json
 from apportion.adapters.leases.scheduler import Scheduler, follow_sessions
 from apportion.core.audit import DescribeBooks, Problem, audit
@@ -30,7 +31,7 @@ class Site:
         self.settings = EventSettings()
         self.memory = Memory(self.settings)
         self.stopped = asyncio.Event()
-        self.metrics = Cached(lambda: asyncio.to_thread(exposition, self._collector))
+        self.metrics = Cached(lambda: in_thread(exposition, self._collector))
         self._audit = Cached(self._run_audit, rest=100)
         self._missed: tuple[int, int] | None = None
 
@@ -83,4 +84,4 @@ class Site:
         for partition in await self.source.inspect(DescribePartitions()):
             reservations = [len(node.reservations) async for nodes in self.source.nodes(partition) for node in nodes]
             ratios.append(sum(reservations) / len(reservations) if reservations else 0.0)
-        return await asyncio.to_thread(audit, await self.source.inspect(DescribeBooks())), ratios
+        return await in_thread(audit, await self.source.inspect(DescribeBooks())), ratios

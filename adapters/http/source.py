@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import chain
 from threading import Lock
-from typing import Final, TypeVar
+from typing import Final
 
 from msgspec import structs
 
 from apportion.actors.dispatcher import Dispatcher, NotRunning
 from apportion.actors.system import System
+from apportion.adapters.http.pacing import chunked
 from apportion.core.resources import total
 from apportion.core.views import (
     ApplicationView,
@@ -23,21 +24,8 @@ from apportion.core.views import (
     View,
 )
 
-CHUNK: Final = 100
 FIRST_ASKS: Final = 10
 MORE_ASKS: Final = 500
-SMALL_JOB: Final = 1000
-
-Item = TypeVar("Item")
-
-
-def chunked(items: Sequence[Item], size: int = CHUNK) -> Iterator[tuple[Item, ...]]:
-    return (tuple(items[start : start + size]) for start in range(0, len(items), size))
-
-
-async def aside(size: int, work: Callable[[], Item]) -> Item:
-    """Does work on that many frozen things: on the loop if they are few, and otherwise in a thread."""
-    return work() if size < SMALL_JOB else await asyncio.to_thread(work)
 
 
 class Source:

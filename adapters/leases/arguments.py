@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import inf
 from numbers import Integral, Real
 from typing import Final, TypeAlias
@@ -31,6 +31,11 @@ def text(what: str, value: object, longest: int = MAX_NAME) -> str:
         return value
     if not isinstance(value, str) or not 0 < len(value) <= longest:
         raise invalid(f"{what} must be text of 1 to {longest} characters, not {shown(value)}")
+    return _unicode(what, value)
+
+
+def _unicode(what: str, value: str) -> str:
+    """A lone surrogate could not be sent to another process."""
     try:
         return value.encode().decode()
     except UnicodeError:
@@ -119,4 +124,7 @@ def capacity_of(capacity: Capacity) -> tuple[Resources, Units]:
         raise invalid(error) from None
     if problem := units_problem(resources, units):
         raise InvalidRequest(problem)
+    for name in chain(resources, *units.values()):
+        if isinstance(name, str):
+            _unicode("a name in the capacity", name)
     return resources, units

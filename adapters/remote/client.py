@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from types import TracebackType
 from typing import Final, Self
 from urllib.parse import urlsplit, urlunsplit
@@ -13,7 +12,7 @@ from apportion.adapters.leases.errors import SchedulerClosed, invalid
 from apportion.adapters.leases.lessor import Lessor
 from apportion.adapters.leases.snapshot import Snapshot
 from apportion.adapters.remote.link import Link
-from apportion.adapters.remote.protocol import PATH
+from apportion.adapters.remote.protocol import PATH, check_token
 from apportion.adapters.remote.requests import Requests
 from apportion.core.reasons import Closed
 
@@ -30,8 +29,7 @@ def connect(url: str, *, token: str | None = None) -> RemoteScheduler:
         url: Where `apportion serve` listens, or where `asgi_app` is mounted: `http`, `https`, `ws` or `wss`.
         token: The server's token, if it has one.
     """
-    if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
-        raise invalid("the token must be one or more printable ASCII characters, without spaces")
+    check_token(token)
     return RemoteScheduler(_endpoint(url), token)
 
 

@@ -19,7 +19,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from apportion.actors.system import standard_logger
-from apportion.adapters.leases.errors import Forbidden, SchedulerClosed
+from apportion.adapters.leases.errors import Forbidden, LeaseError, SchedulerClosed
 from apportion.adapters.remote import protocol as wire
 from apportion.adapters.remote.requests import Requests
 from apportion.core.reasons import Closed, Disconnected
@@ -51,6 +51,26 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "the server does not answer"
     return str(error) or type(error).__name__
+
+
+def _entry_error(endpoint: str, failure: BaseException | None) -> LeaseError:
+    if failure is None:
+        return SchedulerClosed(Closed())
+    refused = isinstance(failure, InvalidStatus) and failure.response.status_code in (401, 403)
+    cause = _cause(failure)
+    error = (Forbidden if refused else SchedulerClosed)(Disconnected(cause), f"cannot connect to {endpoint}: {cause}")
+    error.__cause__ = failure
+    return error
+
+
+async def _say_goodbye(websocket: ClientConnection) -> None:
+    with suppress(*_FAILURES):
+        async with asyncio.timeout(CLOSE_SECONDS):
+            await websocket.send(json.encode([wire.Goodbye()]))
+            async for _ in websocket:  # The server closes once it has freed everything.
+                pass
+    websocket.transport.abort()
+    await websocket.wait_closed()
 
 
 class Link:
@@ -104,21 +124,10 @@ class Link:
             self._log.error("the client has stopped on an internal error", exc_info=failure)
         self.requests.close(Closed() if failure is None else Disconnected(_cause(failure)))
         self.requests.disconnected(Disconnected("the client has left"))
-        if (websocket := self._socket) is not None:
-            with suppress(*_FAILURES):
-                async with asyncio.timeout(CLOSE_SECONDS):
-                    await websocket.send(json.encode([wire.Goodbye()]))
-                    async for _ in websocket:  # The server closes once it has freed everything.
-                        pass
-            websocket.transport.abort()
-            await websocket.wait_closed()
+        if self._socket is not None:
+            await _say_goodbye(self._socket)
         if not self._opened.done():
-            refused = isinstance(failure, InvalidStatus) and failure.response.status_code in (401, 403)
-            reason = Closed() if failure is None else Disconnected(_cause(failure))
-            detail = reason if failure is None else _cause(failure)
-            error = (Forbidden if refused else SchedulerClosed)(reason, f"cannot connect to {self._endpoint}: {detail}")
-            error.__cause__ = failure
-            self._opened.set_exception(error)
+            self._opened.set_exception(_entry_error(self._endpoint, failure))
 
     @property
     def _pause(self) -> float:

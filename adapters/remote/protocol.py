@@ -7,10 +7,12 @@ so nothing that was lost with the connection before has to be sent again.
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Final, TypeAlias
 
 from msgspec import Meta, Raw, Struct
 
+from apportion.adapters.leases.errors import invalid
 from apportion.adapters.leases.snapshot import Snapshot
 from apportion.core.lease_messages import Holder, Placement, Verdict
 from apportion.core.reasons import AnyReason
@@ -28,6 +30,12 @@ OPEN_SETTING: Final = "the server for one client"
 
 Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=128)]
 Index: TypeAlias = Annotated[int, Meta(ge=0, lt=1 << 53)]
+
+
+def check_token(token: object) -> None:
+    """It has to fit in an HTTP header."""
+    if token is not None and not (isinstance(token, str) and re.fullmatch(r"[!-~]+", token)):
+        raise invalid("the token must be one or more printable ASCII characters, without spaces")
 
 
 class Versioned(Struct):

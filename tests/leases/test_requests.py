@@ -230,6 +230,8 @@ async def test_a_bad_configuration_raises_at_once_and_changes_nothing(start, tmp
         lambda scheduler: scheduler.add_node("new", {"slot": -1}),
         lambda scheduler: scheduler.add_node("new", {"gpu": [0, 0]}),
         lambda scheduler: scheduler.add_node("new", {"gpu": {0, 1}}),
+        lambda scheduler: scheduler.add_node("new", {"gpu": ["\udc80"]}),
+        lambda scheduler: scheduler.add_node("new", {"\udc80": 1}),
         lambda scheduler: scheduler.add_node("new", {"gpu": range(10**30)}),
         lambda scheduler: scheduler.add_node("new", SLOT, labels={"rack": 1}),
         lambda scheduler: scheduler.update_node("local", {"slot": "lots"}),

@@ -5,6 +5,7 @@ import httpx
 import pytest
 from starlette.responses import PlainTextResponse
 
+from apportion import Scheduler, asgi_app, connect
 from apportion.adapters.http import guard
 from apportion.adapters.http.guard import Guard
 
@@ -72,8 +73,10 @@ async def test_a_token_is_needed_once_one_is_set(headers, expected):
 
 @pytest.mark.parametrize("token", ["", "two words", "é", "line\n"])
 def test_a_token_that_no_header_could_carry_is_refused(token):
-    with pytest.raises(ValueError, match="printable ASCII"):
-        Guard(hello, token)
+    with pytest.raises(ValueError, match="token"):
+        asgi_app(Scheduler(), token=token)
+    with pytest.raises(ValueError, match="token"):
+        connect("http://127.0.0.1", token=token)
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST:1", "127.0.0.1:9080", "127.8.0.1", "[::1]:9080"])

@@ -1,10 +1,14 @@
 import asyncio
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import anyio.to_thread
 import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.openmetrics import exposition, parser
 
+from apportion import asgi_app
 from apportion.actors.clock import VirtualClock
 from apportion.adapters.fake_rm.scenario import play, read_scenario
 from apportion.adapters.http import counters
@@ -12,6 +16,7 @@ from apportion.adapters.http.metrics import MetricsCollector
 from apportion.adapters.leases.scheduler import Scheduler
 from apportion.core.messages import AddApplication, AddNode, Ask
 from apportion.core.resources import Resources
+from tests.remote import PATIENCE
 from tests.serving import REST_DATA
 
 # YuniKorn takes `new` down for a rejection, keeps a gauge for the queue "", and misses a replaced placeholder.
@@ -114,3 +119,18 @@ async def test_what_an_ask_makes_up_is_no_label(start, client):
     text = (await client.get("/ws/v1/metrics")).text
     assert "invented" not in text
     assert samples(text)['yunikorn_scheduler_example_com_gpu_node_usage_total{range="[0,10%]"}'] == 1
+
+
+@pytest.mark.parametrize("path", ["/ws/v1/metrics", "/ws/v1/scheduler/healthcheck", "/ws/v1/config"])
+async def test_an_operator_is_answered_while_every_thread_of_the_host_is_taken(client_of, path):
+    loop, done = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    threads = anyio.to_thread.current_default_thread_limiter()
+    threads.total_tokens = 1
+    await threads.acquire_on_behalf_of("a handler that waits for a lease")
+    async with Scheduler(capacity={"gpu": 1}) as scheduler:
+        loop.run_in_executor(None, done.wait)
+        try:
+            assert (await asyncio.wait_for(client_of(asgi_app(scheduler)).get(path), PATIENCE)).status_code == 200
+        finally:
+            done.set()

@@ -7,7 +7,7 @@ import yaml
 from fastapi import FastAPI
 
 from apportion.actors.clock import VirtualClock
-from apportion.adapters.http import render, source
+from apportion.adapters.http import pacing, render, source
 from apportion.adapters.http.app import asgi_app
 from apportion.adapters.leases.scheduler import Scheduler
 from apportion.core.config import Config
@@ -100,7 +100,7 @@ async def test_whoever_a_limit_names_is_tracked_without_any_work(start, client):
 
 
 async def test_listings_are_whole_though_made_in_chunks(start, client, site, monkeypatch):
-    nodes, asks = 2 * source.CHUNK + 1, source.FIRST_ASKS + 2 * source.MORE_ASKS
+    nodes, asks = 2 * pacing.CHUNK + 1, source.FIRST_ASKS + 2 * source.MORE_ASKS
     start().send(
         *(AddNode(f"n{index}", gpus(1)) for index in range(nodes)),
         AddApplication("app", "ann", "root.a"),
@@ -113,7 +113,7 @@ async def test_listings_are_whole_though_made_in_chunks(start, client, site, mon
     (app,) = await get(client, f"{P}/applications/active")
     assert len({each["allocationKey"] for each in app["allocations"] + app["requests"]}) == asks
     assert (app["usedResource"], app["pendingResource"]) == ({"gpu": nodes}, {"gpu": asks - nodes})
-    assert max(map(len, answers)) == source.CHUNK
+    assert max(map(len, answers)) == pacing.CHUNK
     assert max(len(getattr(view, "asks", ())) for views in answers for view in views) == source.MORE_ASKS
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import shutil
+import subprocess
 import threading
 import time
 import typing
@@ -294,3 +296,20 @@ async def test_a_mounted_application_may_run_on_another_loop_than_its_scheduler(
     async with scheduler:
         snapshot = await asyncio.to_thread(asyncio.run, elsewhere())
     assert [each.name for each in snapshot.held] == ["far"]
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+async def test_over_tls_the_certificate_has_to_be_trusted(tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(["openssl", *request, *files], check=True, capture_output=True)
+    scheduler = Scheduler(capacity=GPU)
+    app = asgi_app(scheduler, leases=True, lease_ttl=1)
+    async with scheduler, listening(app, ssl_keyfile=key, ssl_certfile=certificate) as port:
+        with pytest.raises(apportion.SchedulerClosed, match="certificate verify failed"):
+            await connect(f"https://127.0.0.1:{port}").__aenter__()
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        async with connect(f"wss://127.0.0.1:{port}") as client, client.lease(GPU) as lease:
+            assert lease.node == "local"
+        assert (await scheduler.snapshot()).held == ()
