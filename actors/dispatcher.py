@@ -20,6 +20,7 @@ from apportion.actors.system import System
 from apportion.core.audit import DescribeBooks, Problem, audit
 from apportion.core.events import Event
 from apportion.core.messages import Predicates, Reply, Request
+from apportion.core.quantities import shown
 from apportion.core.views import Query, View
 
 SLICE_SECONDS: Final = 0.004
@@ -43,6 +44,12 @@ class Batch:
         self.query = query
         self.done = done
         self.views: list[Any] | None = None
+
+
+def _require(kind: type, *messages: object) -> None:
+    for message in messages:
+        if not isinstance(message, kind):
+            raise TypeError(f"each argument must be a {kind.__name__}, not {shown(message)}")
 
 
 class Dispatcher:
@@ -112,6 +119,11 @@ class Dispatcher:
 
         Replies may arrive before this returns. Raises `NotRunning` outside the block.
         """
+        _require(Request, *requests)
+        self.send_unchecked(*requests)
+
+    def send_unchecked(self, *requests: Request) -> None:
+        """As `send`. Anything but a request would stop the scheduler."""
         if not self.running:
             raise NotRunning
         if self._unfinished or self._inline or get_ident() != self._thread or not self._loop.is_running():
@@ -133,10 +145,12 @@ class Dispatcher:
 
     async def call(self, *requests: Request) -> None:
         """As `send`, and returns when the batch has taken effect. If cancelled, it still takes effect."""
+        _require(Request, *requests)
         await self._complete(Batch(requests, None, aiologic.Event()))
 
     async def inspect(self, query: Query[View]) -> list[View]:
         """The views that answer a question, taken after all earlier batches have settled."""
+        _require(Query, query)
         return cast("list[View]", await self._complete(Batch((), query, aiologic.Event())))
 
     def inspect_now(self, query: Query[View]) -> list[View] | None:
@@ -239,7 +253,7 @@ class Dispatcher:
     def _ring(self) -> None:
         self._alarm = self._alarm_at = None
         if self.running:
-            self.send()
+            self.send_unchecked()
 
     def _fail(self, failure: Exception) -> None:
         self._failure = failure

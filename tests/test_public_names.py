@@ -13,7 +13,7 @@ from apportion import reasons, rm
 PINNED = Path(__file__).parent / "data" / "public_names.txt"
 NEED_AN_EXTRA = ["MetricsCollector", "asgi_app", "connect"]
 INTERNAL = {
-    "Dispatcher": {"inspect_now", "log", "measure", "when_stopped"},
+    "Dispatcher": {"inspect_now", "log", "measure", "send_unchecked", "when_stopped"},
     "VirtualClock": {"call_at", "now_ns", "watch"},
     "Config": {"checksum", "document", "partitions"},
     "FakeRM": {"confirmation"},

@@ -133,6 +133,11 @@ def take_blocking(ticket: Ticket) -> list[Lease]:
         raise
 
 
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return 0 if task is None else task.cancelling()
+
+
 class Grace:
     """Cancels the holder's block when the grace period is over. The timer is on its loop, to outlive the scheduler."""
 
@@ -141,6 +146,7 @@ class Grace:
         self._loop = asyncio.get_running_loop()
         self._alarm: Alarm | None = None
         self._over = False
+        self._cancellations = _cancellations()
         self._scope = anyio.CancelScope().__enter__()
         ticket.watchers.append(self._notice)
         self._start()
@@ -159,8 +165,10 @@ class Grace:
         self._ticket.watchers.remove(self._notice)
         if self._alarm is not None:
             self._alarm.cancel()
+        # Before 4.16, anyio also takes a `Task.cancel` that follows its own cancellation for its own.
+        cancelled = self._scope.__exit__(kind, error, trace) and _cancellations() <= self._cancellations
         # A body that was in a thread or under a shield may end without meeting the cancellation.
-        if self._scope.__exit__(kind, error, trace) or (error is None and self._scope.cancel_called):
+        if cancelled or (error is None and self._scope.cancel_called):
             assert self._ticket.revocation is not None
             reason = self._ticket.revocation.reason
             raise Revoked(reason, f"revoked, and cancelled {self._ticket.grace:g} s later: {reason}") from None

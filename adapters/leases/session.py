@@ -48,7 +48,7 @@ class Session(Tickets):
 
     def send(self, *requests: Request) -> None:
         try:
-            self.dispatcher.send(*requests)
+            self.dispatcher.send_unchecked(*requests)
         except NotRunning:
             raise SchedulerClosed(reasons.Closed()) from None
 
@@ -70,9 +70,9 @@ class Session(Tickets):
     def send_release(self, ticket: Ticket, message: ReleaseLease) -> None:
         try:
             if self._stranded and message.key in self._stranded:
-                self.dispatcher.send(*self._releases_of_stranded(ticket), message)
+                self.dispatcher.send_unchecked(*self._releases_of_stranded(ticket), message)
             else:
-                self.dispatcher.send(message)
+                self.dispatcher.send_unchecked(message)
         except NotRunning:
             pass
 

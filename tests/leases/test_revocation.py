@@ -369,3 +369,22 @@ async def test_nobody_is_revoked_for_room_that_the_rest_of_a_broken_gang_is_abou
     assert (plain.revoked, asker.waiting) == (None, True)
     await gang.leave()
     assert asker.holding
+
+
+async def test_a_task_that_is_cancelled_while_it_cleans_up_after_its_grace_stays_cancelled(start):
+    rig = await start(SLOT)
+
+    async def work():
+        async with rig.scheduler.lease(SLOT, grace=0):
+            try:
+                await rig.scheduler.remove_node("local")
+                await anyio.sleep_forever()
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await anyio.sleep_forever()
+
+    task = asyncio.create_task(work())
+    await rig.clock.advance(1)
+    task.cancel()
+    await rig.clock.advance(0)
+    assert task.cancelled()
