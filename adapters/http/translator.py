@@ -277,8 +277,11 @@ class Translator:
         self._tie(event)
         self._note_full_queue(event)
         if isinstance(reason, TooManyApplications):
-            blocks = r.QUEUE_BLOCKS_APP if reason.who == "queue" else r.LIMIT_BLOCKS_APP
-            self._keep(Record(event.time_ns, APP, event.app, NONE, blocks if exceeded else blocks + 1))
+            if reason.who == "queue":
+                detail = r.QUEUE_BLOCKS_APP if exceeded else r.QUEUE_ADMITS_APP
+            else:
+                detail = r.LIMIT_BLOCKS_APP if exceeded else r.LIMIT_ADMITS_APP
+            self._keep(Record(event.time_ns, APP, event.app, NONE, detail))
         elif "user" in event.detail:
             self._request(event, "exceeds the available user quota" if exceeded else "fits in the available user quota")
         else:
