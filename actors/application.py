@@ -24,7 +24,7 @@ from apportion.core.messages import (
     Units,
 )
 from apportion.core.reasons import AnyReason, NodeRemoved
-from apportion.core.resources import Resources, Tally, add, subtract, total
+from apportion.core.resources import Resources, Tally, add_to_each, subtract_from_each, total
 from apportion.core.states import ACCEPTED, COMPLETING, COMPLETING_GRACE, ENDED, RUNNING, TRANSITIONS, AppState, Trigger
 from apportion.core.time import SECOND, nanoseconds
 from apportion.core.views import ApplicationView, DescribeApplications
@@ -137,7 +137,7 @@ class Application(Actor):
             return
         if work.state is ALLOCATED:
             self._let_go(work)
-            add(self._held, resources)
+            add_to_each((self._held,), resources)
         work.ask = structs.replace(work.ask, resources=resources)
         if work.address is not None:
             work.address.send(mail.Resize(work.ask))
@@ -153,7 +153,7 @@ class Application(Actor):
 
     def _allocate(self, work: Work, node: str, address: Address, units: Units) -> None:
         work.state, work.node, work.address = ALLOCATED, node, address
-        add(self._held, work.ask.resources)
+        add_to_each((self._held,), work.ask.resources)
         if self.runtime.listeners:
             work.since = self.runtime.now
             self._emit(EventKind.ALLOCATED, work, waited=(self.runtime.now - work.created) / SECOND)
@@ -239,7 +239,7 @@ class Application(Actor):
         for kind, amount in self._held.items():
             if amount > peak.get(kind, 0):
                 peak[kind] = amount
-        subtract(self._held, work.ask.resources)
+        subtract_from_each((self._held,), work.ask.resources)
 
     def _all_work(self) -> list[Work]:
         """Placed placeholders come first, after the asks that are replacing them and would be pending again."""

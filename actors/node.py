@@ -178,7 +178,7 @@ class Node(Actor):
             units=dict(self._room.units),
             allocated=total(each.ask.resources for each in bookings),
             occupied=total(foreign.resources for foreign, _, _ in self._foreign.values()),
-            free=Resources(self._room.free),
+            free=Resources(self._room.free).without_zeros(),
             allocations=tuple(NodeAllocation(each.ask, each.created, each.units) for each in bookings),
             foreign=tuple((foreign, arrived) for foreign, arrived, _ in self._foreign.values()),
             reservations=tuple(self._reservations),

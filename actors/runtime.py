@@ -7,11 +7,11 @@ input always gives the same output: mail, then the next input, then cycles, then
 from __future__ import annotations
 
 import heapq
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from itertools import count
 from time import perf_counter
-from typing import Any, ClassVar, TypeVar, cast, get_args
+from typing import Any, ClassVar, Final, TypeVar, cast, get_args
 
 from structlog.typing import BindableLogger
 
@@ -19,6 +19,8 @@ from apportion.core.events import Event, EventKind
 
 Handler = TypeVar("Handler", bound=Callable[..., None])
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+IGNORING: Final[dict[type, Callable[[Any, Any], None]]] = defaultdict(lambda: lambda actor, message: None)
 
 
 class Address:
@@ -61,7 +63,7 @@ class Actor:
 
     def stop(self) -> None:
         """Mail that arrives from now on is dropped. The actor cancels its own timers."""
-        self.address._actor = None
+        self.address._actor, self.address._handlers = None, IGNORING
         self.runtime.actors -= 1
 
 
@@ -99,8 +101,7 @@ class Runtime:
             while ready:
                 address = ready.popleft()
                 message = address._mailbox.popleft()
-                if (actor := address._actor) is not None:
-                    address._handlers[type(message)](actor, message)
+                address._handlers[type(message)](address._actor, message)
             if until is not None and perf_counter() > until:
                 return False
             if deadlines and deadlines[0][0] <= self.now:
@@ -116,8 +117,8 @@ class Runtime:
                 address, message = work.popleft()
             else:
                 return True
-            if (actor := address._actor) is not None:  # Every mailbox is empty, so this is its next message.
-                address._handlers[type(message)](actor, message)
+            # Every mailbox is empty, so this is its next message.
+            address._handlers[type(message)](address._actor, message)
 
     def send_at(self, at: int, address: Address, message: object) -> Timer:
         timer = Timer(at, address, message)

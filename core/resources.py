@@ -58,7 +58,13 @@ class Resources(dict[str, int]):
     Build one with `Resources.from_base({"vcore": 500})` or `parse_resources({"vcore": "500m"})`.
     """
 
-    __slots__ = ()
+    __slots__ = ("_hash", "pairs")
+
+    def __init__(self, amounts: Amounts | Iterable[tuple[str, int]] = (), /, **named: int) -> None:
+        dict.__init__(self, amounts, **named)
+        self.pairs: Final = tuple(self.items())
+        """The same as `items()`, and twice as fast to go through."""
+        self._hash = hash(frozenset(self.pairs))
 
     @classmethod
     def from_base(cls, amounts: Mapping[str, int]) -> Resources:
@@ -81,7 +87,7 @@ class Resources(dict[str, int]):
         return Resources(difference)
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(frozenset(self.items()))
+        return self._hash
 
     def __reduce__(self) -> tuple[type[Resources], tuple[dict[str, int]]]:
         return Resources, (dict(self),)
@@ -117,9 +123,9 @@ def subtract(tally: Tally, amounts: Amounts) -> None:
             tally.pop(kind, None)
 
 
-def add_to_each(tallies: Iterable[Tally], amounts: Amounts) -> None:
+def add_to_each(tallies: Iterable[Tally], amounts: Resources) -> None:
     """For amounts above zero, and tallies that are never below it."""
-    for kind, amount in amounts.items():
+    for kind, amount in amounts.pairs:
         for tally in tallies:
             if kind in tally:
                 tally[kind] += amount
@@ -127,9 +133,9 @@ def add_to_each(tallies: Iterable[Tally], amounts: Amounts) -> None:
                 tally[kind] = amount
 
 
-def subtract_from_each(tallies: Iterable[Tally], amounts: Amounts) -> None:
+def subtract_from_each(tallies: Iterable[Tally], amounts: Resources) -> None:
     """Undoes `add_to_each`."""
-    for kind, amount in amounts.items():
+    for kind, amount in amounts.pairs:
         for tally in tallies:
             if left := tally[kind] - amount:
                 tally[kind] = left

@@ -72,7 +72,7 @@ class Room:
         self.capacity = capacity
         self.units = units
         self.free: Tally = dict(capacity)
-        """Negative where the node is overdrawn."""
+        """Negative where the node is overdrawn. Unlike other tallies it keeps its zeros."""
         self.devices = {kind: Devices(names, scale_of(kind), {}) for kind, names in units.items()}
 
     def copy(self) -> Room:
@@ -99,9 +99,9 @@ class Room:
                 return kind
         return None
 
-    def fits(self, ask: Amounts) -> bool:
+    def fits(self, ask: Resources) -> bool:
         free = self.free
-        for kind, amount in ask.items():
+        for kind, amount in ask.pairs:
             if amount > free.get(kind, 0):
                 return False
         for kind in self.units:
@@ -111,6 +111,10 @@ class Room:
                     return False
         return True
 
+    def times(self, ask: Resources) -> int:
+        """How many asks of at most this size are sure to fit. None with named units, which shares can fragment."""
+        return 0 if self.units else min([self.free.get(kind, 0) // amount for kind, amount in ask.pairs])
+
     def available(self, kind: str, amount: int) -> int:
         """How much of a type is free in a form that a request for `amount` of it can use."""
         free = self.free.get(kind, 0)
@@ -119,9 +123,11 @@ class Room:
     def lacking(self, ask: Amounts) -> list[str]:
         return [kind for kind, amount in ask.items() if amount > self.available(kind, amount)]
 
-    def take(self, ask: Amounts, units: Units | None = None) -> Units:
+    def take(self, ask: Resources, units: Units | None = None) -> Units:
         """Books it whether or not it fits, on the units given or else on units of its own choice."""
-        subtract(self.free, ask)
+        free = self.free
+        for kind, amount in ask.pairs:
+            free[kind] = free.get(kind, 0) - amount
         if units is None:
             if not self.units:
                 return NO_UNITS
@@ -133,8 +139,10 @@ class Room:
             devices.book(names, min(ask[kind], devices.one))
         return units
 
-    def give(self, ask: Amounts, units: Units) -> None:
-        add(self.free, ask)
+    def give(self, ask: Resources, units: Units) -> None:
+        free = self.free
+        for kind, amount in ask.pairs:
+            free[kind] = free.get(kind, 0) + amount
         for kind, names in units.items():
             devices = self.devices[kind]
             devices.book(names, -min(ask[kind], devices.one))

@@ -94,7 +94,7 @@ class Scheduler(Actor):
         elif message.alarm == "revoke":
             self._cycles.preempting.resume_leases()
         elif message.alarm == "predicates":
-            open_gate(ledger.on_predicates)
+            open_gate(ledger.gates.on_predicates)
         elif message.alarm == "review":
             self._start(self._review())
 
@@ -109,7 +109,7 @@ class Scheduler(Actor):
     def _predicates_changed(self, _: PredicatesChanged) -> None:
         ledger = self._open()
         ledger.version += 1
-        open_gate(ledger.on_predicates)
+        open_gate(ledger.gates.on_predicates)
 
     @handles(HoldGrants)
     def _hold_grants(self, message: HoldGrants) -> None:

@@ -19,7 +19,7 @@ from apportion.core.ledger.checks import Miss, full_quota
 from apportion.core.ledger.entries import AskEntry, NodeEntry, Quota
 from apportion.core.ledger.parking import Gate, Sleeper
 from apportion.core.ledger.seating import is_held, is_overdue, may_preempt, may_reserve
-from apportion.core.ledger.trial import waits_its_turn
+from apportion.core.ledger.turns import waits_its_turn
 from apportion.core.resources import Resources, fits
 from apportion.core.time import SECOND
 
@@ -73,17 +73,19 @@ class AskPasses:
             return True
         ledger, line = self._ledger, ask.lines[-1]  # The try may have moved it.
         if outcome is Outcome.NOT_ITS_TURN:
-            line.park(ledger.on_change)
+            line.park(ledger.gates.on_change)
         elif outcome is Outcome.NO_REQUIRED_NODE:
-            line.lane.crowd.park(ledger.on_topology)
+            line.lane.crowd.park(ledger.gates.on_topology)
         elif may_preempt(ledger, ask) and not (isinstance(outcome, Quota) and outcome.who != "queue"):
             line.lane.park(self._preempting.on_next_cycle)
         elif isinstance(outcome, Quota):
             self._park_for_quota(line, ask, outcome)
         elif outcome is Outcome.NO_NODE_NOR_ITS_TURN:
-            line.park(ledger.on_change, *self._refusal_gates(ask))
+            line.park(ledger.gates.on_change, *self._refusal_gates(ask))
         elif outcome is Outcome.RESERVATION_REFUSED:
-            line.lane.crowd.park(ledger.on_gain, self._on_other_choice, self._predicate_gate(), need=ask.resources)
+            line.lane.crowd.park(
+                ledger.gates.on_gain, self._on_other_choice, self._predicate_gate(), need=ask.resources
+            )
         else:
             self._park_for_node(line, ask, None if may_reserve(ledger, ask) else ask.resources)
         return False
@@ -92,11 +94,11 @@ class AskPasses:
         """One visit to an application in a leaf with back-off."""
         ledger, app = self._ledger, line.app
         policy, misses = app.queue.spec.policy, 0
-        gates = [ledger.on_change]
+        gates = [ledger.gates.on_change]
         for ask in line.asks.ordered() if ledger.now >= app.backoff_until else ():
             if misses >= policy.backoff_misses > 0:
                 app.backoff_until = ledger.now + policy.backoff_delay
-                ledger.unscheduled.update(dict.fromkeys(line.asks.entries))
+                ledger.timetable.unscheduled.update(dict.fromkeys(line.asks.entries))
                 break
             if is_held(ask):
                 continue
@@ -201,7 +203,7 @@ class AskPasses:
             if quota is not None and not (required and ask.victims):
                 self._desk.unreserve(ask, "timed out")
                 return True
-            gates.append(ledger.on_change)
+            gates.append(ledger.gates.on_change)
         alone.park(*gates)
         return False
 
@@ -228,7 +230,7 @@ class AskPasses:
             if not placeholder.leaving and (elsewhere := self._elsewhere(ask)) is not None:
                 desk.replace(ask, placeholder, elsewhere)
                 return True
-        line.lane.crowd.park(*((app.gate, ledger.on_gain, self._predicate_gate()) if pairs else (app.gate,)))
+        line.lane.crowd.park(*((app.gate, ledger.gates.on_gain, self._predicate_gate()) if pairs else (app.gate,)))
         return False
 
     def _elsewhere(self, ask: AskEntry) -> NodeEntry | None:
@@ -267,7 +269,7 @@ class AskPasses:
 
     def _predicate_gate(self) -> Gate:
         self._desk.ensure_alarm("predicates", PREDICATE_RETRY)
-        return self._ledger.on_predicates
+        return self._ledger.gates.on_predicates
 
     def _refusal_gates(self, ask: AskEntry) -> tuple[Gate, ...]:
         return () if ask.refusal is None else (self._predicate_gate(),)
@@ -275,10 +277,10 @@ class AskPasses:
     def _required_node_gates(self, ask: AskEntry, node: NodeEntry) -> list[Gate]:
         """Whether a gang on the node can be taken also depends on its members elsewhere."""
         has_gang = any(each.spec.task_group and each.app.gang_total for each in node.allocations)
-        return [self._ledger.on_change if has_gang else node.gate, *self._refusal_gates(ask)]
+        return [self._ledger.gates.on_change if has_gang else node.gate, *self._refusal_gates(ask)]
 
     def _park_for_node(self, line: Line, ask: AskEntry, need: Resources | None) -> None:
-        line.lane.crowd.park(self._ledger.on_gain, *self._refusal_gates(ask), need=need)
+        line.lane.crowd.park(self._ledger.gates.on_gain, *self._refusal_gates(ask), need=need)
 
     def _park_for_quota(self, line: Line, ask: AskEntry, quota: Quota) -> None:
         if quota.who != "queue":

@@ -37,7 +37,7 @@ class Claiming:
         if in_family and (self.park_if_exhausted(line, lease) or self._park_family(line, lease, quota)):
             return
         if ledger.pools.impossible(lead) is not None:
-            self._without_claim(line, lease, quota, ledger.on_topology)
+            self._without_claim(line, lease, quota, ledger.gates.on_topology)
         elif lease.urgent or quota is None:
             self._claim_nodes(line, lease, quota)
         else:
@@ -61,7 +61,7 @@ class Claiming:
         for kind in lease.total:
             if node.room.free.get(kind, 0) > 0:
                 return False
-        line.lane.crowd.park(self._ledger.on_gain)
+        line.lane.crowd.park(self._ledger.gates.on_gain)
         line.lane.crowd.hopeless = True
         return True
 
@@ -84,9 +84,9 @@ class Claiming:
         if (claims := self._closing_claims(lease, (node for node in nodes if node.entry))) is None:
             return False
         if self._bind_all(claims):
-            line.lane.crowd.park(ledger.on_gain)
+            line.lane.crowd.park(ledger.gates.on_gain)
         elif self._bind_leaf(lease, claims):
-            line.lane.park(ledger.on_gain)
+            line.lane.park(ledger.gates.on_gain)
         else:
             return False
         return True
@@ -164,10 +164,10 @@ class Claiming:
         if twin is not None and (twin.lease is lease or lease.urgent):
             twin = None
         if twin is not None and is_ahead(twin.lease, lease):
-            self._without_claim(line, lease, None, twin.gate, ledger.on_gain, need=need)
+            self._without_claim(line, lease, None, twin.gate, ledger.gates.on_gain, need=need)
             return
         if (plan := self._plan(lease)) is None:
-            self._without_claim(line, lease, None, ledger.on_unclaim, ledger.on_gain, need=need)
+            self._without_claim(line, lease, None, ledger.gates.on_unclaim, ledger.gates.on_gain, need=need)
             return
         if twin is not None and displaces(lease, twin.lease):
             self.give_up(twin.lease)
@@ -181,7 +181,7 @@ class Claiming:
             node: lease.progress.get(node, ledger.now) for node in plan if movable and claim.lacking[node]
         }
         gates = [place.gate for place in holds if quota is not None or isinstance(place, NodeEntry)]
-        lead.lines[0].lane.crowd.park(*gates, ledger.on_gain, ledger.on_topology, need=need)
+        lead.lines[0].lane.crowd.park(*gates, ledger.gates.on_gain, ledger.gates.on_topology, need=need)
 
     def _plan(self, lease: LeaseEntry) -> list[NodeEntry] | None:
         """A claim stays on its nodes while they can serve it, and free some of what it lacks often enough."""

@@ -45,36 +45,33 @@ class Cycles:
                 self.waiting.alone = None
             else:
                 self.waiting.queue_up(alone)
-        if not ledger.pending and not (self._desk.alarms or self.waiting.unjudged or preempting.overdrawn):
-            if ledger.backlog.crowds or len(ledger.backlog.stale_apps) > 1:
-                ledger.backlog.refresh()
+        if not ledger.pending and not self._has_work():
+            ledger.backlog.tidy(empty=True)
             return False
         version = ledger.version
         if preempting.attempts or preempting.on_next_cycle:
             preempting.next_cycle()
         try:
             if any(ledger.backlog.awake) and ledger.capacity and ledger.now >= ledger.held_until and self._decide():
-                return any(ledger.backlog.awake) or self._has_chores()
+                return self._has_work()
         except PredicateError as error:
             ask, cause = error.ask, error.__cause__
             self._desk.runtime.log.error("a predicate failed", app=ask.app.id, ask=ask.spec.key, exc_info=cause)
             self._desk.reject(ask, RefusedByPredicate(f"a predicate raised {cause!r}"))
         if ledger.version != version or preempting.on_next_cycle:
             return True
-        ledger.backlog.tidy()
-        if self.waiting.unjudged and self.waiting.judge():
-            return True
-        if (preempting.overdrawn or "quota" in self._desk.alarms) and preempting.enforce_quotas():
-            return True
-        return bool(ledger.unscheduled or ledger.deadlines.heap or self._desk.alarms) and self.waiting.schedule()
+        ledger.backlog.tidy(empty=not ledger.pending)
+        return self.waiting.judge() or preempting.enforce_quotas() or self.waiting.schedule()
 
-    def _has_chores(self) -> bool:
-        """Whether a cycle would find anything to do although every ask is parked."""
+    def _has_work(self) -> bool:
+        """False only if a cycle would find nothing to do."""
         ledger, preempting = self._ledger, self.preempting
-        may_wake = ledger.gained or ledger.on_change or ledger.cooling or preempting.on_next_cycle
-        return bool(
-            may_wake or ledger.unscheduled or self._desk.alarms or self.waiting.unjudged or preempting.overdrawn
-        )
+        if any(ledger.backlog.awake):
+            return True
+        gates, timetable = ledger.gates, ledger.timetable
+        may_wake = gates.gained or gates.on_change or timetable.cooling or preempting.on_next_cycle
+        is_timed = timetable.unscheduled or timetable.deadlines.heap or self._desk.alarms or preempting.overdrawn
+        return bool(may_wake or is_timed or self.waiting.unjudged)
 
     def _decide(self) -> bool:
         backlog, root = self._ledger.backlog, self._ledger.root

@@ -95,12 +95,8 @@ class LeasePass:
             if nodes is None and lease.request.timeout == 0 and (plan := self._ledger.pools.packing(lease)):
                 return self._place_gang(lease, plan)  # A try makes no claim, which is what finds another way to fit.
             return nodes
-        need, head = lease.total, self._ledger.nodes.head()
-        if (
-            head is not None
-            and not (head.claims or lease.request.labels or lease.request.node)
-            and head.room.fits(need)
-        ):
+        need, head = lease.total, self._ledger.nodes.head(lease.total)
+        if head is not None and not (head.claims or lease.request.labels or lease.request.node):
             return [head]
         for node in self._roomy(lease, need):
             if not node.claims or self._clears_claims(lease, node, [need]):

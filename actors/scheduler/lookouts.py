@@ -24,14 +24,14 @@ class Lookout(Sleeper):
         self._choice = choice
         self._posted = posted
         self.gate: Gate = {}
-        self.park(ledger.on_change)
+        self.park(ledger.gates.on_change)
 
     def changed(self) -> None:
         if self.gates:
             return
         need, feasible, node = self._choice
         if self.gate and self._ledger.nodes.to_reserve(need, feasible) is node:
-            self.park(self._ledger.on_change)
+            self.park(self._ledger.gates.on_change)
         else:
             del self._posted[self._choice]
             open_gate(self.gate)

@@ -63,7 +63,7 @@ class Preempting:
             # Tries can be left out until something changes, unless a predicate has a say or back-off sets their rhythm.
             if self._desk.checks.refusals == refusals and not self._backs_off(ask.app):
                 ask.failed_at, ask.next_attempt = ledger.now, None
-                ledger.cooling[ask] = None
+                ledger.timetable.cooling[ask] = None
         else:
             self._desk.preempt(plan.victims, ask, reasons.Preempted(leaf.path))
             self._desk.reserve(ask, plan.nodes[0])
@@ -131,7 +131,7 @@ class Preempting:
             if gate:
                 lane.wake()
                 if version == ledger.version:
-                    lane.park(ledger.on_change)
+                    lane.park(ledger.gates.on_change)
         self._desk.set_alarm("revoke", paused[0][0] if paused else None)
 
     # Required-node preemption
@@ -176,6 +176,8 @@ class Preempting:
 
     def enforce_quotas(self) -> bool:
         """Runs the highest queue that is past its deadline. True if there was one."""
+        if not self.overdrawn and "quota" not in self._desk.alarms:
+            return False
         ledger, deadlines = self._ledger, []
         for queue in (
             sorted(self.overdrawn, key=lambda each: len(each.lineage)) if ledger.config.quota_preemption else ()

@@ -209,7 +209,7 @@ def describe_books(ledger: Ledger) -> LedgerBooks:
     facts: dict[tuple[str, ...], Any] = {("capacity",): dict(ledger.capacity)}
     accounts: dict[tuple[str, ...], list[str]] = {}
     for node in ledger.nodes.by_id.values():
-        facts["node", node.id] = (node.schedulable, node.room.capacity, dict(node.room.free))
+        facts["node", node.id] = (node.schedulable, node.room.capacity, Resources(node.room.free).without_zeros())
     for path, queue in ledger.queues.items():
         facts["used", path], facts["pending", path] = dict(queue.used), dict(queue.pending)
         facts["preempting", path] = dict(queue.preempting)

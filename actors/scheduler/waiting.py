@@ -10,7 +10,6 @@ from apportion.core import reasons
 from apportion.core.lease_messages import RequestLease
 from apportion.core.ledger.entries import AppEntry, LeaseEntry
 from apportion.core.ledger.orders import priority_at_root, share
-from apportion.core.ledger.seating import next_change
 from apportion.core.messages import Ask
 from apportion.core.resources import NOTHING
 from apportion.core.time import nanoseconds
@@ -62,6 +61,8 @@ class Waiting:
 
     def judge(self) -> bool:
         """Those that have just arrived and have to wait: tries fail, and so do all beyond a limit. True if any did."""
+        if not self.unjudged:
+            return False
         denied = False
         for _ in range(min(STEP, len(self.unjudged))):
             lease = self.unjudged.popleft()
@@ -93,32 +94,22 @@ class Waiting:
 
     def schedule(self) -> bool:
         """Gives each waiting ask its next deadline. True while there are more."""
-        ledger = self._ledger
-        deadlines, unscheduled = ledger.deadlines, ledger.unscheduled
-        for _ in range(min(STEP, len(unscheduled))):
-            ask = unscheduled.popitem()[0]
-            if (instant := next_change(ledger, ask)) is None:
-                deadlines.discard(ask)
-            else:
-                deadlines.put(ask, (instant, ask.order[2]))
-        if unscheduled:
+        timetable = self._ledger.timetable
+        if timetable.unscheduled and timetable.schedule(STEP):
             return True
-        if deadlines.entries or "asks" in self._desk.alarms:
-            self._desk.set_alarm("asks", deadlines.heap[0][0] if deadlines.entries else None)
+        if timetable.deadlines.heap or self._desk.alarms:
+            self._desk.set_alarm("asks", timetable.next_deadline())
         return False
 
     def expire(self) -> None:
         """Looks again at the asks whose deadline has come."""
         ledger = self._ledger
-        deadlines = ledger.deadlines
         for _ in range(STEP):
-            if not deadlines.entries or (entry := deadlines.heap[0])[0] > ledger.now:
+            if (ask := ledger.timetable.pop_due()) is None:
                 return
-            ask = entry[-1]
-            deadlines.discard(ask)
-            timeout = ask.lease and ask.lease.request.timeout
-            if timeout and ask.created + nanoseconds(timeout) <= ledger.now:
-                self._desk.deny(ask.lease, "timeout")
+            lease = ask.lease
+            if lease and lease.request.timeout and ask.created + nanoseconds(lease.request.timeout) <= ledger.now:
+                self._desk.deny(lease, "timeout")
                 continue
             ledger.reseat(ask)
             if ask.reserved is not None:  # Its reservation may now be stale enough to give way.

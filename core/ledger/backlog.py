@@ -5,6 +5,8 @@ Asks of one `Kind` fail alike. Those of one application form a `Line`, the lines
 awake, so the next ask is at the end of a walk along the first of each.
 """
 
+# ruff: noqa: RUF005 - joining tuples is twice as fast as unpacking them
+
 from __future__ import annotations
 
 from typing import Final
@@ -12,9 +14,9 @@ from typing import Final
 from msgspec import Struct
 
 from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
-from apportion.core.ledger.orders import app_key, ask_key, first_of_level, lifted, pinned_key, queue_key
+from apportion.core.ledger.orders import app_key, ask_key, first_of_level, pass_priority_up, pinned_key, queue_key
 from apportion.core.ledger.parking import Sleeper
-from apportion.core.ledger.ranking import Key, Ranking
+from apportion.core.ledger.ranking import Key, Ranked, Ranking
 from apportion.core.resources import Amounts
 
 RESERVED: Final = 0
@@ -25,6 +27,7 @@ PINNED: Final = 3
 REVOKING: Final = 4
 
 MOST_STALE: Final = 64
+NO_STEP: Final = -1
 
 
 class Kind(Struct, frozen=True, cache_hash=True):
@@ -61,13 +64,14 @@ class Crowd(Sleeper):
                 self.hidden.clear()
 
 
-class Lane(Sleeper):
-    __slots__ = ("crowd", "lines", "members", "queue", "ranked_by")
+class Lane(Sleeper, Ranked):
+    __slots__ = ("crowd", "lines", "members", "queue", "ranked_by", "ready")
 
     def __init__(self, crowd: Crowd, queue: QueueEntry) -> None:
         self.gates = ()
         self.crowd = crowd
         self.queue = queue
+        self.ready = queue.ready[crowd.kind.stage]
         self.lines: Ranking[Line] = Ranking()
         """Those that are awake."""
         self.members = 0
@@ -81,31 +85,41 @@ class Lane(Sleeper):
 
     def rank(self) -> None:
         """Enters it in its queue's ranking or takes it out, and so on up the tree as far as that matters."""
-        crowd, queue = self.crowd, self.queue
-        stage = crowd.kind.stage
-        if self.lines.heap and not self.gates and self not in crowd.hidden:
-            item: Lane | QueueEntry = self
-            head = self.lines.heap[0]
-            if head is self.ranked_by:
-                return
-            self.ranked_by, key = head, head[:-2]
-            while True:
-                if (ready := queue.ready.get(stage)) is None:
-                    ready = queue.ready[stage] = Ranking()
-                was_empty = not ready.entries
-                ready.put(item, key)
-                if not was_empty or queue.parent is None:
-                    return
-                item, key, queue = queue, queue.key, queue.parent
-        item, self.ranked_by = self, None
-        while (ready := queue.ready.get(stage)) is not None and item in ready.entries:
-            ready.discard(item)
-            if ready.entries or queue.parent is None:
-                return
-            item, queue = queue, queue.parent
+        heap, ready = self.lines.heap, self.ready
+        if heap and not self.gates and self not in self.crowd.hidden:
+            if (head := heap[0]) is not self.ranked_by:
+                if not ready.heap:
+                    _enter(self.queue, self.crowd.kind.stage)
+                self.ranked_by = head
+                ready.put(head[:-1] + (self,))
+        elif self.ranked_by is not None:
+            self.ranked_by = None
+            ready.discard(self)
+            if not ready.heap:
+                _withdraw(self.queue, self.crowd.kind.stage)
 
 
-class Line(Sleeper):
+def _enter(queue: QueueEntry, stage: int) -> None:
+    while (parent := queue.parent) is not None:
+        ready = parent.ready[stage]
+        ready.put(queue.key)
+        queue.ranked_in.append(ready)
+        if len(ready.entries) > 1:
+            return
+        queue = parent
+
+
+def _withdraw(queue: QueueEntry, stage: int) -> None:
+    while (parent := queue.parent) is not None:
+        ready = parent.ready[stage]
+        ready.discard(queue)
+        queue.ranked_in.remove(ready)
+        if ready.heap:
+            return
+        queue = parent
+
+
+class Line(Sleeper, Ranked):
     __slots__ = ("app", "asks", "kind", "lane", "standing")
 
     def __init__(self, lane: Lane, app: AppEntry) -> None:
@@ -156,7 +170,7 @@ class Backlog:
             line = ask.app.lines.get(kind) or self._open_line(ask.app, kind)
             lines.append(line)
             if line not in old:
-                line.asks.put(ask, ask.order)
+                line.asks.put(ask.order + (ask,))
                 if line.asks.heap[0][-1] is ask:
                     stale[line] = None
             elif kind.stage == REVOKING:  # Its tries are dear, and only a newcomer cuts their pause short.
@@ -206,10 +220,9 @@ class Backlog:
         while True:
             if self.stale_apps or self.stale_lines or self.stale_lanes:
                 self.refresh()
-            if not self.awake[stage] or stage not in root.ready or not (heap := root.ready[stage].heap):
+            if not self.awake[stage] or not (heap := root.ready[stage].heap):
                 return None
-            entry = heap[0]
-            while entry[0]:
+            while (entry := heap[0])[0]:
                 queue = entry[-1]
                 # Whatever is level with the first entry of a heap, one of the next two is.
                 for rival in heap[1:3]:
@@ -217,7 +230,6 @@ class Backlog:
                         queue = first_of_level(queue, stage)
                         break
                 heap = queue.ready[stage].heap
-                entry = heap[0]
             lane: Lane = entry[-1]
             if not lane.crowd.gates:
                 line: Line = lane.lines.heap[0][-1]
@@ -225,61 +237,58 @@ class Backlog:
             lane.crowd.hidden[lane] = None
             lane.rank()
 
-    def tidy(self) -> None:
-        """While all is parked no order is needed, so changes pile up and are made together, but only so many."""
-        if len(self.stale_apps) + len(self.stale_lines) > MOST_STALE:
+    def tidy(self, *, empty: bool) -> None:
+        """While all is parked no order is needed, so changes pile up and are made together, but only so many.
+
+        An `empty` backlog lets go of what has left it.
+        """
+        if len(self.stale_apps) + len(self.stale_lines) > (1 if empty else MOST_STALE) or (empty and self.crowds):
             self.refresh()
 
     def refresh(self) -> None:
         """Brings the keys up to date along the paths that have changed."""
-        lines, lanes, cluster = self.stale_lines, self.stale_lanes, self._cluster
+        lines, cluster = self.stale_lines, self._cluster
         leaves = {}
         for app in self.stale_apps:
             leaves[app.queue] = priority = app.priorities.highest
             if priority != app.priority:
                 app.queue.priorities.replace(app.priority, priority)
                 app.priority = priority
+                pass_priority_up(app.queue)
             if priority is not None and (key := app_key(app, priority, cluster)) != app.key:
                 app.key = key
                 for line in app.lines.values():
                     lines[line] = None
         self.stale_apps.clear()
-        for leaf in leaves:
-            self._rekey(leaf)
+        for queue in leaves:
+            while (parent := queue.parent) is not None:
+                if queue.priority is not None:
+                    key = queue.key = queue_key(queue, parent, queue.priority, cluster)
+                    for ready in queue.ranked_in:
+                        ready.put(key)
+                queue = parent
         for line in lines:
             lane, asks = line.lane, line.asks.heap
             if asks and not line.gates:
-                ask, app = asks[0][-1], line.app
+                app = line.app
                 if line.standing is app.key:
                     continue
                 # Which ask is first matters only between the lines of one application, or between leases.
-                line.standing = None if app.leases or len(app.lines) > 1 else app.key
-                lane.lines.put(line, pinned_key(ask) if line.kind.stage == PINNED else ask_key(ask, line.kind.step))
+                if app.leases or len(app.lines) > 1:
+                    ask, kind, line.standing = asks[0][-1], line.kind, None
+                    key = pinned_key(ask) if kind.stage == PINNED else ask_key(ask, kind.step)
+                    lane.lines.put(key + (line,))
+                else:
+                    line.standing = app.key
+                    lane.lines.put(app.key + (NO_STEP, line))
             else:
                 line.standing = None
                 lane.lines.discard(line)
                 if not asks:
                     self._close_line(line)
-            lanes[lane] = None
-        lines.clear()
-        for lane in lanes:
             lane.rank()
-        lanes.clear()
-
-    def _rekey(self, queue: QueueEntry) -> None:
-        while True:
-            priority, parent = queue.priorities.highest, queue.parent
-            if priority is not None and queue.shifts_priority:
-                priority = lifted(queue, priority)
-            if parent is None:
-                queue.priority = priority
-                return
-            if priority != queue.priority:
-                parent.priorities.replace(queue.priority, priority)
-                queue.priority = priority
-            if priority is not None:
-                key = queue.key = queue_key(queue, parent, priority, self._cluster)
-                for ready in parent.ready.values():
-                    if queue in ready.entries:
-                        ready.put(queue, key)
-            queue = parent
+        lines.clear()
+        if self.stale_lanes:
+            for lane in self.stale_lanes:
+                lane.rank()
+            self.stale_lanes.clear()

@@ -58,26 +58,40 @@ class Checks:
         except Exception as error:
             raise PredicateError(ask) from error
 
+    def _feasible(self, ask: AskEntry) -> frozenset[str] | Refusal | None:
+        """The pre-filter's answer. `None` stands for all nodes."""
+        if self._predicates is None:
+            return None
+        try:
+            if not (answer := self._predicates.pre_filter(ask.app.id, ask.spec.key)):
+                return None
+            return Refusal(str(answer.text)) if isinstance(answer, Refusal) else frozenset(answer)
+        except Exception as error:
+            raise PredicateError(ask) from error
+
+    def accept(self, ask: AskEntry, nodes: Sequence[NodeEntry]) -> bool:
+        """Whether every one of these nodes is feasible and passes the filter."""
+        if self._predicates is None:
+            return True
+        if (feasible := self._feasible(ask)) is not None and (
+            isinstance(feasible, Refusal) or any(node.id not in feasible for node in nodes)
+        ):
+            return False
+        refusal, app, key = self._predicates.filter, ask.app.id, ask.spec.key
+        try:
+            return all([refusal(app, key, node.id, "allocate", ()) is None for node in nodes])  # noqa: C419 - faster
+        except Exception as error:
+            raise PredicateError(ask) from error
+
     def scan(self, ask: AskEntry, nodes: NodeIndex) -> NodeEntry | Miss:
         """The first node with room that is feasible and passes the filter."""
-        feasible, had_room = None, False
-        refusals: dict[str, int] = {}
-        if self._predicates is not None:
-            try:
-                answer = self._predicates.pre_filter(ask.app.id, ask.spec.key)
-                if answer:
-                    if isinstance(answer, Refusal):
-                        return Miss(frozenset(), {str(answer.text): 1}, any(nodes.fitting(ask.resources)))
-                    feasible = frozenset(answer)
-            except Exception as error:
-                raise PredicateError(ask) from error
-        tried = nodes.head()
-        if feasible is not None or tried is None or not tried.room.fits(ask.resources):
-            tried = None
-        elif (refusal := self.answer(ask, tried, "allocate", ())) is None:
+        feasible = self._feasible(ask)
+        tried = nodes.head(ask.resources) if feasible is None else None
+        if tried is not None and (refusal := self.answer(ask, tried, "allocate", ())) is None:
             return tried
-        else:
-            refusals[refusal.text] = 1
+        if isinstance(feasible, Refusal):
+            return Miss(frozenset(), {feasible.text: 1}, any(nodes.fitting(ask.resources)))
+        refusals, had_room = {} if tried is None or refusal is None else {refusal.text: 1}, False
         for node in nodes.fitting(ask.resources):
             had_room = True
             if node is not tried and (feasible is None or node.id in feasible):

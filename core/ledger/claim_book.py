@@ -49,7 +49,7 @@ class ClaimBook:
     def _wake_behind(self, claim: Claim) -> None:
         for place in claim.holds:
             if isinstance(place, NodeEntry):
-                self._ledger.gained[place] = None
+                self._ledger.gates.gained[place] = None
             open_gate(place.gate)
         open_gate(claim.gate)
 
@@ -63,6 +63,6 @@ class ClaimBook:
         if claim.shape is not None:
             if self.by_shape.get(claim.shape) is claim:
                 del self.by_shape[claim.shape]
-            open_gate(self._ledger.on_unclaim)
+            open_gate(self._ledger.gates.on_unclaim)
         self._wake_behind(claim)
         self._ledger.version += 1

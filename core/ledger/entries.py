@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import TYPE_CHECKING, Final, Literal, TypeAlias
 
 from apportion.core.lease_messages import Labels, RequestLease
 from apportion.core.ledger.parking import Gate
-from apportion.core.ledger.ranking import Key, Priorities, Ranking
+from apportion.core.ledger.ranking import Key, Priorities, Ranked, Ranking
 from apportion.core.messages import Ask
 from apportion.core.queues.spec import QueueSpec
 from apportion.core.resources import Amounts, Resources, Tally, total
@@ -51,11 +52,11 @@ class Account(Quota):
         self.members = 0
 
 
-class QueueEntry(Quota):
+class QueueEntry(Quota, Ranked):
     __slots__ = (
         "apps", "children", "floors", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
-        "preempting", "priorities", "priority", "promised", "ready", "scale", "shifts_priority", "spec", "turn",
-        "waiting", "waiting_by_user",
+        "preempting", "priorities", "priority", "promised", "ranked_in", "ready", "scale", "shifts_priority", "spec",
+        "turn", "waiting", "waiting_by_user",
     )  # fmt: skip
 
     def __init__(self, spec: QueueSpec, parent: QueueEntry | None) -> None:
@@ -82,8 +83,10 @@ class QueueEntry(Quota):
         self.shifts_priority = False
         self.turn = 0
         self.key: Key = ()
-        self.ready: dict[int, Ranking[Lane | QueueEntry]] = {}
+        self.ready: defaultdict[int, Ranking[Lane | QueueEntry]] = defaultdict(Ranking)
         """For each pass, its lanes and children in which something is worth trying."""
+        self.ranked_in: list[Ranking[Lane | QueueEntry]] = []
+        """Those of its parent's in which it stands."""
         self.over_since: int | None = None
         self.waiting = 0
         self.waiting_by_user: dict[str, int] = {}

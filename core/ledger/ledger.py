@@ -12,13 +12,14 @@ from apportion.core.ledger.accounts import Accounts
 from apportion.core.ledger.backlog import Backlog
 from apportion.core.ledger.claim_book import ClaimBook
 from apportion.core.ledger.entries import AppEntry, AskEntry, LeaseEntry, NodeEntry, QueueEntry, TaskGroup
+from apportion.core.ledger.gates import Gates
 from apportion.core.ledger.nodes import NodeIndex
-from apportion.core.ledger.orders import priority_at_root
-from apportion.core.ledger.parking import Gate, open_gate
+from apportion.core.ledger.orders import pass_priority_up, priority_at_root
+from apportion.core.ledger.parking import open_gate
 from apportion.core.ledger.pools import Pools
-from apportion.core.ledger.ranking import Ranking
-from apportion.core.ledger.seating import PREEMPTION_RETRY, kinds_of
+from apportion.core.ledger.seating import kinds_of
 from apportion.core.ledger.slots import Slots
+from apportion.core.ledger.timetable import Timetable
 from apportion.core.messages import Ask, Units
 from apportion.core.queues.spec import QueueSpec
 from apportion.core.resources import NOTHING, Resources, Tally, add, add_to_each, subtract, subtract_from_each
@@ -45,6 +46,8 @@ class Ledger:
         self.slots = Slots(self)
         self.claims = ClaimBook(self)
         self.backlog = Backlog(self.capacity)
+        self.gates = Gates()
+        self.timetable = Timetable(self)
 
         self.reserved: dict[AskEntry, None] = {}
         self.marked: dict[AskEntry, None] = {}
@@ -58,18 +61,6 @@ class Ledger:
         self.waiting = 0
         """Leases that count against the limits on waiting."""
         self.held_until = 0
-
-        self.unscheduled: dict[AskEntry, None] = {}
-        """Pending asks whose deadline is out of date. Most are placed first, and never need one."""
-        self.deadlines: Ranking[AskEntry] = Ranking()
-        self.cooling: dict[AskEntry, None] = {}
-
-        self.on_gain: Gate = {}
-        self.on_change: Gate = {}
-        self.on_topology: Gate = {}
-        self.on_unclaim: Gate = {}
-        self.on_predicates: Gate = {}
-        self.gained: dict[NodeEntry, None] = {}
         self._seen = 0
         self._capacity_changed = False
 
@@ -85,36 +76,21 @@ class Ledger:
         if self._capacity_changed:
             self._capacity_changed = False
             self.backlog.stale_apps.update((app, None) for app in self.apps.values() if app.priority is not None)
-            for gate in (self.on_topology, self.on_unclaim, self.root.gate):
-                open_gate(gate)
-        if self.gained:
-            if self.on_gain:
-                for node in self.gained:
-                    for sleeper, need in tuple(self.on_gain.items()) if node.entry else ():
-                        if need is None or node.room.fits(need):
-                            sleeper.wake()
-            self.gained.clear()
-        if self.on_change:
-            open_gate(self.on_change)
-        if self.cooling:
-            self._thaw()
-
-    def _thaw(self) -> None:
-        """An ask retries every 15 s. While nothing changed those tries would have failed, so they were not made."""
-        for ask in self.cooling:
-            assert ask.failed_at is not None
-            periods = max(1, -((ask.failed_at - self.now) // PREEMPTION_RETRY))
-            ask.next_attempt = ask.failed_at + periods * PREEMPTION_RETRY
-            self.unscheduled[ask] = None
-            if ask.next_attempt <= self.now:
-                self.reseat(ask)
-        self.cooling.clear()
+            self.gates.open_for_topology()
+            open_gate(self.root.gate)
+        gates = self.gates
+        if gates.gained:
+            gates.open_for_gains()
+        if gates.on_change:
+            open_gate(gates.on_change)
+        if self.timetable.cooling:
+            self.timetable.thaw()
 
     def reseat(self, ask: AskEntry) -> None:
         if (lease := ask.lease) is None or ask is lease.members[0]:
             self.backlog.seat(ask, kinds_of(self, ask))
             if lease is None or lease.request.timeout or lease.claim or ask.app.queue.guarantor:
-                self.unscheduled[ask] = None
+                self.timetable.unscheduled[ask] = None
 
     def pending_asks(self, apps: Iterable[AppEntry]) -> Iterator[AskEntry]:
         return (ask for app in apps for ask in app.asks.values() if ask.pending)
@@ -139,6 +115,7 @@ class Ledger:
         queue.max = self.capacity if queue.parent is None else spec.max
         queue.max_apps = spec.max_applications
         queue.shifts_priority = spec.policy.priority_fence or bool(spec.policy.priority_offset)
+        pass_priority_up(queue)
         if spec.guaranteed:
             self.guaranteed[queue] = spec.guaranteed
         else:
@@ -193,7 +170,7 @@ class Ledger:
     def set_schedulable(self, node: NodeEntry, schedulable: bool) -> None:
         node.schedulable = schedulable
         self.nodes.update(node)
-        open_gate(self.on_unclaim)
+        open_gate(self.gates.on_unclaim)
         self.node_changed(node, gained=True)
 
     def remove_node(self, node: NodeEntry) -> None:
@@ -211,7 +188,7 @@ class Ledger:
         if not node.removed:
             self.nodes.moved[node] = None
         if gained:
-            self.gained[node] = None
+            self.gates.gained[node] = None
         if node.gate:
             open_gate(node.gate)
 
@@ -281,11 +258,7 @@ class Ledger:
                 self.count_waiting(lease, -1)
         self.backlog.unseat(ask)
         self.backlog.stale_apps[app] = None
-        self.unscheduled.pop(ask, None)
-        if self.deadlines.entries:
-            self.deadlines.discard(ask)
-        if self.cooling:
-            self.cooling.pop(ask, None)
+        self.timetable.remove(ask)
         self.version += 1
 
     def count_waiting(self, lease: LeaseEntry, step: int) -> None:
@@ -321,7 +294,7 @@ class Ledger:
             self.slots.set_counted(app, True)
         if spec.placeholder:
             if not ask.leaving:
-                app.task_groups[spec.task_group].replaceable.put(ask, ask.order[1:])
+                app.task_groups[spec.task_group].replaceable.put((*ask.order[1:], ask))
             if app.gate:
                 open_gate(app.gate)
             self.slots.check_gathering(app)
@@ -399,7 +372,7 @@ class Ledger:
             self._promise(ask, True)
         if pending:
             if ask.next_attempt is None:
-                self.cooling[ask] = None
+                self.timetable.cooling[ask] = None
             self.pend(ask)
 
     def leave(self, ask: AskEntry) -> None:
@@ -412,7 +385,7 @@ class Ledger:
     def stay(self, placeholder: AskEntry) -> None:
         """Its replacement never started."""
         placeholder.leaving = False
-        placeholder.app.task_groups[placeholder.spec.task_group].replaceable.put(placeholder, placeholder.order[1:])
+        placeholder.app.task_groups[placeholder.spec.task_group].replaceable.put((*placeholder.order[1:], placeholder))
 
     # Reservations and victims
 
@@ -425,7 +398,7 @@ class Ledger:
     def unreserve(self, ask: AskEntry, node: NodeEntry) -> None:
         ask.reserved = None
         del node.reservations[ask], self.reserved[ask]
-        open_gate(self.on_unclaim)
+        open_gate(self.gates.on_unclaim)
         self._reservation_changed(ask, node, -1)
 
     def _reservation_changed(self, ask: AskEntry, node: NodeEntry, step: int) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
+from operator import itemgetter
 from typing import Final
 
 from apportion.core.config.model import PartitionConfig
@@ -128,19 +129,19 @@ class NodeIndex:
         low = bisect_left(self._scores, entry[0])
         return bisect_left(self._order, entry, low, bisect_right(self._scores, entry[0], low))
 
-    def head(self) -> NodeEntry | None:
-        """The first open node. It usually fits, and then no search has to be set up."""
+    def emptiest_first(self) -> Iterator[NodeEntry]:
+        return map(itemgetter(2), reversed(self.order()) if self._packing else self.order())
+
+    def head(self, need: Resources) -> NodeEntry | None:
+        """The first open node, if it has the room. It usually has, and then no search has to be set up."""
         order = self.order() if self.moved and len(self._order) > 1 else self._order
-        return order[0][2] if order else None
+        return node if order and (node := order[0][2]).room.fits(need) else None
 
     def fitting(self, need: Resources, labels: Labels = ()) -> Iterator[NodeEntry]:
         """The open nodes whose free room fits, in order. Nothing may change while this is being read."""
-        if (head := self.head()) is None:
-            return
-        order = self._order
-        if head.room.fits(need) and (not labels or head.matches(labels)):
+        if (head := self.head(need)) is not None and (not labels or head.matches(labels)):
             yield head
-        if len(order) == 1:
+        if len(order := self._order) <= 1:
             return
         cursor = self._cursor(need, labels)
         strays, start = sorted(cursor.strays.values()), bisect_left(order, cursor.key)

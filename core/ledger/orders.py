@@ -22,8 +22,10 @@ MOST_TIED: Final = 64
 def share(used: Amounts, scale: Mapping[str, float], cluster: Amounts) -> float:
     largest = 0.0
     for kind, amount in used.items():
-        if kind in scale:
-            ratio = amount / scale[kind] if scale[kind] else 1.0
+        if whole := scale.get(kind):
+            ratio = amount / whole
+        elif whole is not None:
+            ratio = 1.0
         elif kind in cluster:
             ratio = amount / cluster[kind]
         else:
@@ -45,6 +47,19 @@ def lifted(queue: QueueEntry, inner: int) -> int:
     return max(LOWEST_PRIORITY, min(HIGHEST_PRIORITY, inner + policy.priority_offset))
 
 
+def pass_priority_up(queue: QueueEntry) -> None:
+    """After a change to the priorities pending in a queue, or to its fence or offset."""
+    for each in queue.lineage:
+        priority = each.priorities.highest
+        if priority is not None and each.shifts_priority:
+            priority = lifted(each, priority)
+        if priority == each.priority:
+            return
+        if each.parent is not None:
+            each.parent.priorities.replace(each.priority, priority)
+        each.priority = priority
+
+
 def priority_at_root(queue: QueueEntry, priority: int) -> int:
     for each in queue.lineage:
         if each.shifts_priority:
@@ -56,8 +71,8 @@ def queue_key(queue: QueueEntry, parent: QueueEntry, priority: int, cluster: Amo
     used = share(queue.used, queue.scale, cluster)
     pending = -sum(queue.pending.values())
     if parent.spec.policy.sort_by_priority:
-        return (1, -priority, used, queue.turn, pending, queue.path)
-    return (1, used, -priority, queue.turn, pending, queue.path)
+        return (1, -priority, used, queue.turn, pending, queue.path, queue)
+    return (1, used, -priority, queue.turn, pending, queue.path, queue)
 
 
 def more_pending_first(level: Iterable[QueueEntry]) -> Iterator[QueueEntry]:

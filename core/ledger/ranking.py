@@ -13,24 +13,31 @@ LOWEST_PRIORITY: Final = -(2**31)
 HIGHEST_PRIORITY: Final = 2**31 - 1
 
 
+class Ranked:
+    """For an item that can get the key of another's outdated entry. The heap then compares the two items."""
+
+    __slots__ = ()
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+
 class Ranking(Generic[Item]):
-    """Items by key, lowest first. An entry is the key, a serial and the item.
+    """Items by key, lowest first. An entry is the key and then the item, and no two items have one key at a time.
 
     `heap[0]` is always the first entry. Outdated ones further down are dropped when they come up, or are too many.
     """
 
-    __slots__ = ("entries", "heap", "serial")
+    __slots__ = ("entries", "heap")
 
     def __init__(self) -> None:
         self.entries: dict[Item, Key] = {}
         self.heap: list[Key] = []
-        self.serial = 0
 
-    def put(self, item: Item, key: Key) -> None:
-        heap, entries = self.heap, self.entries
-        self.serial = serial = self.serial + 1
+    def put(self, entry: Key) -> None:
+        heap, entries, item = self.heap, self.entries, entry[-1]
         old = entries.get(item)
-        entries[item] = entry = key + (serial, item)  # noqa: RUF005 - twice as fast as unpacking
+        entries[item] = entry
         if old is None:
             heappush(heap, entry)
             return

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from operator import attrgetter
 
-from apportion.core.ledger.checks import Checks, full_quota
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.messages import Units
-from apportion.core.resources import Resources, Tally, add_to_each, fits, subtract_from_each, total
+from apportion.core.resources import Resources, Tally, add_to_each, subtract_from_each
 from apportion.core.room import Room
-from apportion.core.states import AppState
 
 
 class Trial:
@@ -75,43 +72,3 @@ class Trial:
         if app not in self._tallies:
             marks = [tally for queue in app.queue.lineage for tally in (queue.promised, queue.preempting) if tally]
             self._tallies[app] = [(tally, tally.copy()) for tally in (*app.usage, *marks)]
-
-
-def node_for_placeholder(ledger: Ledger, checks: Checks, ask: AskEntry) -> NodeEntry | None:
-    """Where a placeholder would go: its reserved node if it fits there, else by the scan."""
-    if full_quota(ask.app, ask.resources) is not None:
-        return None
-    required = ledger.nodes.by_id.get(ask.spec.required_node) if ask.spec.required_node else None
-    if (node := ask.reserved or required) is not None:
-        usable = (node.schedulable or node is required) and (node is ask.reserved or not node.reservations)
-        if usable and node.room.fits(ask.resources) and checks.refusal(ask, node, "allocate") is None:
-            return node
-    if ask.spec.required_node:
-        return None
-    found = checks.scan(ask, ledger.nodes)
-    return found if isinstance(found, NodeEntry) else None
-
-
-def pending_placeholders(app: AppEntry) -> list[AskEntry]:
-    return sorted([ask for ask in app.asks.values() if ask.pending and ask.spec.placeholder], key=attrgetter("order"))
-
-
-def waits_its_turn(ledger: Ledger, checks: Checks, app: AppEntry) -> bool:
-    """A gang does not start while another gathers, unless both can then be placed whole. So no two hold a part each."""
-    started = app.placeholders or app.reserved_placeholders
-    if started or not ledger.slots.gathering or not app.gang_total or app.state is not AppState.ACCEPTED:
-        return False
-    own = pending_placeholders(app)
-    whole = total(ask.resources for ask in own)
-    if not fits(app.gang_total, whole) or full_quota(app, whole) is not None:
-        return True
-    with Trial(ledger) as trial:
-        for gang in sorted(ledger.slots.gathering, key=lambda each: (each.submitted, each.serial)):
-            for ask in pending_placeholders(gang):
-                if (node := node_for_placeholder(ledger, checks, ask)) is not None:
-                    trial.place(ask, node)
-        for ask in own:
-            if (node := node_for_placeholder(ledger, checks, ask)) is None:
-                return True
-            trial.place(ask, node)
-    return False

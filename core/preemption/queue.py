@@ -12,7 +12,8 @@ from apportion.core.ledger.checks import Checks, full_quota
 from apportion.core.ledger.entries import AskEntry, LeaseEntry, NodeEntry, QueueEntry
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.ranking import Key
-from apportion.core.ledger.trial import Trial, node_for_placeholder, pending_placeholders
+from apportion.core.ledger.trial import Trial
+from apportion.core.ledger.turns import node_for_placeholder, pending_placeholders
 from apportion.core.preemption.candidates import Candidate, Candidates, unit_by_unit, victims_of
 from apportion.core.preemption.guarantees import Guarantees, fence, priority_bar
 from apportion.core.resources import NOTHING, Amounts, Tally, add

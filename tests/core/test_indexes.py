@@ -23,7 +23,7 @@ def test_a_ranking_keeps_the_lowest_key_first_and_stays_small(changes):
             ranking.discard(item)
             keys.pop(item, None)
         else:
-            ranking.put(item, (key, item))
+            ranking.put((key, item))
             keys[item] = (key, item)
         assert list(ranking.ordered()) == sorted(keys, key=keys.get)
         assert len(ranking.heap) <= 2 * len(keys) + 1
