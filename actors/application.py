@@ -31,7 +31,7 @@ from apportion.core.views import ApplicationView, DescribeApplications
 
 STATE_LOG: Final = 100
 STOPPED: Final = ReleaseType.STOPPED_BY_RM
-GRACE_OVER: Final = mail.GraceOver()
+GRACE_DUE: Final = mail.GraceDue()
 
 
 class Application(Actor):
@@ -66,18 +66,24 @@ class Application(Actor):
         self._announce_state(message)
         if runtime.listeners:
             self._emit(EventKind.APP_MOVED, detail=state.value, left=left)
-        if self._grace is not None:
-            runtime.cancel(self._grace)
-            self._grace = None
         if state in ENDED:
             self._finish()
             return
         self._near.scheduler.send(mail.AppMoved(self._id, state))
-        if state is COMPLETING:
-            self._grace = runtime.send_at(runtime.now + COMPLETING_GRACE, self.address, GRACE_OVER)
+        if state is COMPLETING and self._grace is None:
+            self._grace = runtime.send_at(runtime.now + COMPLETING_GRACE, self.address, GRACE_DUE)
 
-    @handles(mail.GraceOver)
-    def _grace_over(self, _: mail.GraceOver) -> None:
+    @handles(mail.GraceDue)
+    def _grace_due(self, message: mail.GraceDue) -> None:
+        """The timer is left running when work comes back, which a tenant's leases may do thousands of times."""
+        self._grace = None
+        since, state = self._state_log[-1]
+        if state is COMPLETING and since + COMPLETING_GRACE > self.runtime.now:
+            self._grace = self.runtime.send_at(since + COMPLETING_GRACE, self.address, message)
+        elif state is COMPLETING:
+            self._grace_over()
+
+    def _grace_over(self) -> None:
         self._fire(Trigger.GRACE_OVER)
 
     @handles(RemoveApplication)

@@ -176,12 +176,11 @@ class GangApplication(Application):
 
     # Timeouts
 
-    @handles(mail.GraceOver)
-    def _grace_over(self, message: mail.GraceOver) -> None:
+    def _grace_over(self) -> None:
         for work in self._work.values():
             self._time_out(work)
         if not self._placed:
-            super()._grace_over(message)
+            super()._grace_over()
 
     @handles(mail.DropPlaceholder)
     def _drop_too_small(self, message: mail.DropPlaceholder) -> None:

@@ -152,7 +152,7 @@ class NodeLost(Message, frozen=True):
     keys: tuple[str, ...]
 
 
-class GraceOver(Message, frozen=True):
+class GraceDue(Message, frozen=True):
     pass
 
 
@@ -259,7 +259,7 @@ class Pending(Message, frozen=True):
 
 class LeasePending(Message, frozen=True):
     request: RequestLease
-    asks: list[Ask]
+    asks: tuple[Ask, ...]
 
 
 class Placed(Message, frozen=True):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec import Struct
+
 from apportion.actors import internal as mail
 from apportion.actors.application import STOPPED, Application
 from apportion.actors.runtime import Runtime, handles
@@ -21,17 +23,14 @@ from apportion.core.time import SECOND
 from apportion.core.views import ApplicationView
 
 
-class Order:
+class Order(Struct, gc=False):
     """One request, and how far its members have got."""
 
-    __slots__ = ("left", "members", "placements", "request", "revoked")
-
-    def __init__(self, request: RequestLease, members: list[Ask]) -> None:
-        self.request = request
-        self.members = members
-        self.placements: dict[str, Placement] = {}
-        self.left = len(members)
-        self.revoked = False
+    request: RequestLease
+    members: tuple[Ask, ...]
+    left: int
+    placements: dict[str, Placement] = {}
+    revoked: bool = False
 
 
 class LeaseApplication(Application):
@@ -44,13 +43,13 @@ class LeaseApplication(Application):
     def _request(self, request: RequestLease) -> None:
         key, priority, preemptible = request.key, request.priority, request.preemptible
         if len(request.members) == 1:
-            asks = [Ask(self._id, key, request.members[0], priority, preemptible=preemptible)]
+            asks: tuple[Ask, ...] = (Ask(self._id, key, request.members[0], priority, preemptible=preemptible),)
         else:
-            asks = [
+            asks = tuple(
                 Ask(self._id, f"{key}/{index}", resources, priority, preemptible=preemptible)
                 for index, resources in enumerate(request.members)
-            ]
-        order = self._orders[key] = Order(request, asks)
+            )
+        order = self._orders[key] = Order(request, asks, len(asks))
         for ask in asks:
             self._orders[ask.key] = order
             self._enter(ask)
@@ -68,7 +67,7 @@ class LeaseApplication(Application):
         order = self._orders[message.key]
         members = order.members
         if message.member is not None and len(order.placements) == len(members):
-            members = members[message.member : message.member + 1] if message.member >= 0 else []
+            members = members[message.member : message.member + 1] if message.member >= 0 else ()
         for ask in members:
             if (work := self._work.get(ask.key)) is not None:
                 self._end(work, work.leaving or STOPPED, report=False, reason=message.reason)

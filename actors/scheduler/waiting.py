@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Final
 
 from apportion.actors.scheduler.desk import Desk
@@ -27,7 +28,7 @@ class Waiting:
         """A lease that arrived while nothing waited. It needs no place in any order unless it fails to start."""
         self.unjudged: deque[LeaseEntry] = deque()
 
-    def arrive(self, app: AppEntry, request: RequestLease, asks: list[Ask]) -> None:
+    def arrive(self, app: AppEntry, request: RequestLease, asks: Sequence[Ask]) -> None:
         ledger = self._ledger
         if len(asks) > 1:
             asks = sorted(asks, key=lambda ask: -share(ask.resources, NOTHING, ledger.capacity))

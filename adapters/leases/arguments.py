@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from math import inf
 from numbers import Integral, Real
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from apportion.adapters.leases.errors import InvalidRequest, invalid
 from apportion.core.lease_messages import Labels
@@ -20,6 +21,7 @@ MAX_QUEUE_NAME: Final = 8192
 MAX_NAMES: Final = 1024
 """Groups, labels, or the values of one label."""
 MAX_UNITS: Final = 100_000
+MOST_REMEMBERED_TYPES: Final = 16
 
 Amounts: TypeAlias = Mapping[str, float | str]
 Capacity: TypeAlias = Mapping[str, float | str | Sequence[UnitName]]
@@ -71,6 +73,22 @@ def resources_of(amounts: Amounts) -> Resources:
     if not resources:
         raise invalid("a lease must ask for some resource")
     return resources
+
+
+def sole_member(amounts: Amounts) -> tuple[Resources]:
+    """Equal requests are read once and share one value, which spares the garbage collector when thousands wait."""
+    if type(amounts) is dict and len(amounts) <= MOST_REMEMBERED_TYPES:
+        try:
+            return _remembered(*amounts, *amounts.values())
+        except TypeError:  # An amount that cannot be hashed.
+            pass
+    return (resources_of(amounts),)
+
+
+@lru_cache(maxsize=1024, typed=True)  # Typed, because `True` equals 1 and is no amount.
+def _remembered(*types_then_amounts: Any) -> tuple[Resources]:
+    middle = len(types_then_amounts) // 2
+    return (resources_of(dict(zip(types_then_amounts[:middle], types_then_amounts[middle:], strict=True))),)
 
 
 def members_of(members: Iterable[Amounts]) -> tuple[Resources, ...]:

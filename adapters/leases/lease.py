@@ -90,47 +90,16 @@ class Lease:
             warnings.warn(f"{self!r} was never released", ResourceWarning, stacklevel=1, source=self)
 
 
-def leases_of(ticket: Ticket) -> list[Lease]:
-    answer = ticket.answer
-    if isinstance(answer, LeaseGranted):
-        count = len(answer.placements)
-        return [Lease(ticket, answer, 0)] if count == 1 else [Lease(ticket, answer, member) for member in range(count)]
+def grant_of(ticket: Ticket) -> LeaseGranted:
+    if isinstance(answer := ticket.answer, LeaseGranted):
+        return answer
     assert answer is not None
     raise error_for(answer, ticket.request)
 
 
-async def take(ticket: Ticket) -> list[Lease]:
-    """However it is interrupted, nothing stays held or waiting."""
-    try:
-        ticket.tickets.submit(ticket)
-        if ticket.answer is None and (loop := ticket.tickets.loop) is asyncio._get_running_loop():
-            ticket.waiter = LocalEvent(future := loop.create_future())
-            await future
-        elif ticket.answer is None:
-            waiter = ticket.waiter = create_async_event()
-            if ticket.answer is None:
-                await waiter
-        return leases_of(ticket)
-    except BaseException:
-        ticket.tickets.release(ticket)
-        raise
-    finally:
-        ticket.waiter = None
-
-
-def take_blocking(ticket: Ticket) -> list[Lease]:
-    if get_ident() == ticket.tickets.thread:
-        raise RuntimeError("`with` would block the scheduler's own thread: use `async with`")
-    if ticket.grace is not None:
-        raise invalid("a thread cannot be cancelled, so `grace` needs `async with`")
-    try:
-        waiter = ticket.waiter = create_green_event()
-        ticket.tickets.submit(ticket)
-        waiter.wait()
-        return leases_of(ticket)
-    except BaseException:
-        ticket.tickets.release(ticket)
-        raise
+def leases_of(ticket: Ticket) -> tuple[Lease, ...]:
+    grant = grant_of(ticket)
+    return tuple(Lease(ticket, grant, member) for member in range(len(grant.placements)))
 
 
 def _cancellations() -> int:
@@ -194,15 +163,32 @@ class LeaseBlock(Generic[Granted]):
         self._entered = True
         return self._ticket
 
-    def _hold(self, leases: list[Lease]) -> Granted:
-        self._leases = leases  # A block with no `as` must not lose them to the garbage collector.
-        return tuple(leases) if self._gang else leases[0]  # type: ignore[return-value]
+    def _hold(self) -> Granted:
+        """A block with no `as` must not lose its leases to the garbage collector, so they are kept here too."""
+        granted = leases_of(self._ticket) if self._gang else Lease(self._ticket, grant_of(self._ticket), 0)
+        self._leases: Granted = granted  # type: ignore[assignment]
+        return self._leases
 
     async def __aenter__(self) -> Granted:
-        granted = self._hold(await take(self._start()))
-        if self._ticket.grace is not None:
-            self._grace = Grace(self._ticket)
-        return granted
+        ticket = self._start()
+        try:
+            ticket.tickets.submit(ticket)
+            if ticket.answer is None and (loop := ticket.tickets.loop) is asyncio._get_running_loop():
+                ticket.waiter = LocalEvent(future := loop.create_future())
+                await future
+            elif ticket.answer is None:
+                waiter = ticket.waiter = create_async_event()
+                if ticket.answer is None:
+                    await waiter
+            granted = self._hold()
+            if ticket.grace is not None:
+                self._grace = Grace(ticket)
+            return granted
+        except BaseException:  # However it is interrupted, nothing stays held or waiting.
+            ticket.tickets.release(ticket)
+            raise
+        finally:
+            ticket.waiter = None
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -212,7 +198,19 @@ class LeaseBlock(Generic[Granted]):
             self._grace.end(kind, error, trace)
 
     def __enter__(self) -> Granted:
-        return self._hold(take_blocking(self._start()))
+        ticket = self._start()
+        if get_ident() == ticket.tickets.thread:
+            raise RuntimeError("`with` would block the scheduler's own thread: use `async with`")
+        if ticket.grace is not None:
+            raise invalid("a thread cannot be cancelled, so `grace` needs `async with`")
+        try:
+            waiter = ticket.waiter = create_green_event()
+            ticket.tickets.submit(ticket)
+            waiter.wait()
+            return self._hold()
+        except BaseException:
+            ticket.tickets.release(ticket)
+            raise
 
     def __exit__(self, *error: object) -> None:
         self._ticket.tickets.release(self._ticket)

@@ -7,7 +7,7 @@ from itertools import count
 
 from apportion.adapters.leases import arguments as check
 from apportion.adapters.leases.arguments import Amounts, Selector
-from apportion.adapters.leases.lease import Lease, LeaseBlock, take
+from apportion.adapters.leases.lease import Lease, LeaseBlock
 from apportion.adapters.leases.tickets import Ticket, Tickets
 from apportion.core.lease_messages import RequestLease
 from apportion.core.resources import Resources
@@ -59,7 +59,7 @@ class Lessor:
             await_capacity: Wait for new nodes or quota, where it would otherwise raise `Impossible`.
         """
         ticket = self._ticket(
-            (check.resources_of(resources),),
+            check.sole_member(resources),
             queue, user, groups, name, priority, timeout, labels, node, preemptible, grace, duration, await_capacity,
         )  # fmt: skip
         return LeaseBlock(ticket, False)
@@ -109,10 +109,11 @@ class Lessor:
     ) -> Lease:
         """As `lease`, but the caller must release it. One that is dropped is released with a `ResourceWarning`."""
         ticket = self._ticket(
-            (check.resources_of(resources),),
+            check.sole_member(resources),
             queue, user, groups, name, priority, timeout, labels, node, preemptible, None, duration, await_capacity,
         )  # fmt: skip
-        return (await take(ticket))[0]
+        block: LeaseBlock[Lease] = LeaseBlock(ticket, False)
+        return await block.__aenter__()
 
     def _ticket(
         self,

@@ -56,7 +56,7 @@ class Accounts:
 
     def attach(self, app: AppEntry) -> None:
         """Works out the quotas of an application, and charges its accounts with what it holds."""
-        lineage = app.queue.lineage
+        leaf, lineage = app.queue, app.queue.lineage
         app.group = charged_group((queue.spec for queue in lineage), app.groups)
         accounts = []
         for who, name in payers(app):
@@ -72,11 +72,12 @@ class Accounts:
                 add(account.used, app.placeholders)
                 accounts.append(account)
         app.accounts = tuple(accounts)
-        app.charged = (*lineage, *accounts)
-        app.usage = tuple(quota.used for quota in app.charged)
-        quotas: tuple[Quota, ...] = (*accounts, *lineage[:-1])
-        app.limits = tuple(quota for quota in quotas if quota.max is not None)
-        app.bounds = (*app.limits, lineage[-1])
+        app.charged, app.usage, app.limits, app.bounds = lineage, leaf.used_up, leaf.limits, leaf.bounds
+        if accounts:
+            limited = tuple(account for account in accounts if account.max is not None)
+            app.charged += app.accounts
+            app.usage += tuple(account.used for account in accounts)
+            app.limits, app.bounds = limited + app.limits, limited + app.bounds
 
     def detach(self, app: AppEntry) -> None:
         for account in app.accounts:

@@ -194,7 +194,7 @@ class Backlog:
         if len(app.lines) == 1:
             (only,) = app.lines.values()
             only.standing = self.stale_lines[only] = None
-        line = app.lines[kind] = Line(lane, app)
+        line = app.lines[crowd.kind] = Line(lane, app)
         lane.members += 1
         return line
 

@@ -54,9 +54,9 @@ class Account(Quota):
 
 class QueueEntry(Quota, Ranked):
     __slots__ = (
-        "apps", "children", "floors", "guarantor", "key", "lineage", "over_since", "parent", "pending", "pending_up",
-        "preempting", "priorities", "priority", "promised", "ranked_in", "ready", "scale", "shifts_priority", "spec",
-        "turn", "waiting", "waiting_by_user",
+        "apps", "bounds", "children", "floors", "guarantor", "key", "limits", "lineage", "over_since", "parent",
+        "pending", "pending_up", "preempting", "priorities", "priority", "promised", "ranked_in", "ready", "scale",
+        "shifts_priority", "spec", "turn", "used_up", "waiting", "waiting_by_user",
     )  # fmt: skip
 
     def __init__(self, spec: QueueSpec, parent: QueueEntry | None) -> None:
@@ -69,6 +69,11 @@ class QueueEntry(Quota, Ranked):
         self.apps: dict[AppEntry, None] = {}
         self.pending: Tally = {}
         self.pending_up: tuple[Tally, ...] = (self.pending, *parent.pending_up) if parent else (self.pending,)
+        self.used_up: tuple[Tally, ...] = (self.used, *parent.used_up) if parent else (self.used,)
+        self.limits: tuple[Quota, ...] = ()
+        """Those of its lineage with a maximum, without root."""
+        self.bounds: tuple[Quota, ...] = ()
+        """Those, and then root."""
         self.preempting: Tally = {}
         self.promised: Tally = {}
         """Pending asks that have caused a preemption."""

@@ -114,6 +114,8 @@ class Ledger:
         queue.spec = spec
         queue.max = self.capacity if queue.parent is None else spec.max
         queue.max_apps = spec.max_applications
+        queue.limits = tuple(each for each in queue.lineage[:-1] if each.max is not None)
+        queue.bounds = (*queue.limits, queue.lineage[-1])
         queue.shifts_priority = spec.policy.priority_fence or bool(spec.policy.priority_offset)
         pass_priority_up(queue)
         if spec.guaranteed:
