@@ -18,7 +18,7 @@ MAX_INT64: Final = 2**63 - 1
 MAX_AMOUNT: Final = MAX_INT64 * UNIT
 MAX_TYPES: Final = 64
 MAX_TYPE_NAME: Final = 512
-MAX_DURATION_TEXT: Final = 128
+MAX_DURATION_TEXT: Final = 40
 
 _CORE: Final = scale_of(VCORE)
 _QUANTITY: Final = re.compile(r"([0-9]++)\s*+([A-Za-z]*+)", re.ASCII)
@@ -29,7 +29,7 @@ _FACTORS: Final = {
 }
 _TOO_LARGE: Final = "is more than 2^63-1 base units"
 
-_DURATION_PART: Final = re.compile(r"([0-9]++\.?+[0-9]*+|\.[0-9]++)(ns|[u\u00b5\u03bc]s|ms|s|m|h)")
+_DURATION_PART: Final = re.compile(r"(?=\.?[0-9])([0-9]*+)\.?+([0-9]*+)(ns|[u\u00b5\u03bc]s|ms|s|m|h)")
 _DURATION: Final = re.compile(rf"\+?(?:{_DURATION_PART.pattern})+")
 _TIME_UNITS: Final = {"ns": 1, "ms": MILLISECOND, "s": SECOND, "m": MINUTE, "h": HOUR} | dict.fromkeys(
     ("us", "\u00b5s", "\u03bcs"), 1000
@@ -104,7 +104,8 @@ def parse_duration(text: str) -> int | None:
     """The nanoseconds in a duration such as `1m30s` or `1.5h`, or `None` unless it is one and is above zero."""
     if len(text) > MAX_DURATION_TEXT or not _DURATION.fullmatch(text):
         return None
-    duration = sum(int(Fraction(number) * _TIME_UNITS[unit]) for number, unit in _DURATION_PART.findall(text))
+    parts = _DURATION_PART.findall(text)
+    duration = sum(int(whole + decimals) * _TIME_UNITS[unit] // 10 ** len(decimals) for whole, decimals, unit in parts)
     return duration if 0 < duration <= MAX_INT64 else None
 
 

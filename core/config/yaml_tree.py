@@ -102,6 +102,7 @@ class _Composer:
         self._open: list[_Open] = []
         self._values = 0
         self._characters = 0
+        self._merged_keys = 0
 
     def first_document(self, parser: Any) -> Node | None:
         node: Node
@@ -184,6 +185,9 @@ class _Composer:
         for other in merged:
             if not isinstance(other, MapNode):
                 raise self._problems.error(mapping.key_lines["<<"], "<< merges a mapping or a list of mappings")
+            self._merged_keys += len(other.values)
+            if self._merged_keys > MAX_VALUES:
+                raise self._problems.error(line, f"<< merges more keys than the limit of {MAX_VALUES:,}")
             for name, value in other.values.items():
                 mapping.values.setdefault(name, value)
                 mapping.key_lines.setdefault(name, other.key_lines[name])

@@ -10,6 +10,9 @@ import re2  # type: ignore[import-untyped]
 from msgspec import Struct
 
 MAX_EXPRESSION: Final = 4096
+MAX_REPEATS: Final = 1000
+"""RE2 joins `a{0,9}a{0,9}` and `a?a?` into one repeat, and takes the square of its count to compile it."""
+_REPEAT: Final = re.compile(r"(?<!\\x)\{(?:[0-9]+,)?([0-9]{1,9}),?\}|\?")
 _SPECIAL: Final = re.compile(r"[\^$*+?()\[{}|]")
 
 
@@ -25,6 +28,8 @@ def compile_expression(expression: str) -> Any:
     """RE2 matches in linear time, so no user name can stall the scheduler."""
     if len(expression) > MAX_EXPRESSION:
         raise ExpressionError(f"it is longer than the limit of {MAX_EXPRESSION} characters")
+    if sum(int(count or 1) for count in _REPEAT.findall(expression)) > MAX_REPEATS:
+        raise ExpressionError(f"its repeat counts add up to more than the limit of {MAX_REPEATS}")
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

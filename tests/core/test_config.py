@@ -207,6 +207,7 @@ OVERSIZED = {
     "nesting by alias": lambda: "- &a0 []\n" + "".join(f"- &a{n + 1} [*a{n}]\n" for n in range(300)),
     "values by alias": lambda: "- &a0 []\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
     "text by alias": lambda: f"[&a {'x' * 100_000}, {many('*a', 100)}]",
+    "merges": lambda: "{<<: " * 200 + f"{{{many('k#: 1', 2000)}}}" + "}" * 200,
     "directives": lambda: "".join(f"%TAG !t{n}! x\n" for n in range(200)) + "---",
     "queue depth": lambda: nested(101),
     "queues": lambda: with_queues(many("{name: q#}", bounds.MAX_QUEUES)),
@@ -218,6 +219,7 @@ OVERSIZED = {
     "rules": lambda: with_queues("", many("{name: user}", bounds.MAX_RULES + 1)),
     "expression": lambda: with_queues("", f"{{name: user, filter: {{users: ['{'a|' * 3000}']}}}}"),
     "expressions": lambda: with_queues("", many(f"{{name: user, filter: {{users: ['{'a|' * 2000}']}}}}", 9)),
+    "repeats": lambda: with_queues("", f"{{name: user, filter: {{users: ['{'a{0,600}' * 2}']}}}}"),
     "programs": lambda: with_queues("", many(r"{name: user, filter: {users: ['\pL{50}']}}", 20)),
 }
 

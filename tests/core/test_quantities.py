@@ -113,6 +113,8 @@ def test_refusals_are_typed_and_short(amounts):
         (".5s", SECOND // 2),
         ("1ms2us3ns", 1_002_003),
         *((text, None) for text in ("30", "", "0s", "0.1ns", "-1s", "1d", "1 s", "1S", "1s\n", "9999999h")),
+        *((text, None) for text in (".s", "1..2s", "1s" * 21)),
+        ("1.s.25ms", SECOND + 250_000),
     ],
 )
 def test_duration(text, nanoseconds):
@@ -132,7 +134,7 @@ def test_any_amount_is_read_or_refused(kind, value):
 
 
 @fuzz
-@given(st.text("0123456789.+-nuµmsh") | st.text())
+@given(st.lists(st.sampled_from([*"019.+-smh", "ns", "µs", "9" * 18]), max_size=6).map("".join) | st.text())
 def test_any_duration_is_positive_or_none(text):
     duration = parse_duration(text)
     assert duration is None or 0 < duration < 2**63
