@@ -7,9 +7,10 @@ import string
 import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
+from functools import lru_cache
 from typing import Final, TypeAlias
 
-from apportion.core.quantities import QuantityError, parse_quantity, parse_resources
+from apportion.core.quantities import MAX_AMOUNT, QuantityError, parse_quantity, parse_resources
 from apportion.core.resources import scale_of
 from apportion.core.time import SECOND
 
@@ -23,7 +24,7 @@ DecimalMark: TypeAlias = Callable[[str], str | None]
 _PLAIN: Final = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
 _GROUPED: Final = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
 _ELAPSED: Final = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d{1,9})?)")
-EITHER_WAY: Final = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+_EITHER_WAY: Final = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 """A number whose mark may start a fraction or set off thousands."""
 
 
@@ -40,7 +41,7 @@ def number(text: str, decimal_mark: DecimalMark = _point) -> int | Decimal:
         raise ValueError(f"is not a number of at most {MAX_DIGITS} characters")
     if text.isdecimal():
         return int(text)
-    if either := EITHER_WAY.fullmatch(text):
+    if either := _EITHER_WAY.fullmatch(text):
         mark = either[1]
         if (known := decimal_mark(mark)) is None:
             raise ValueError(f"may be a fraction or thousands; write {text.replace(mark, '')} or {text}0")
@@ -76,21 +77,28 @@ def elapsed(text: str, decimal_mark: DecimalMark = _point) -> int:
     return as_nanoseconds(((days * 24 + hours) * 60 + minutes) * 60 + Decimal(match[4]))
 
 
-def amount(kind: str, text: str, *, round_up: bool, decimal_mark: DecimalMark = _point) -> int:
+def amount(kind: str, text: str, decimal_mark: DecimalMark = _point, *, round_up: bool) -> int:
     """A number, with or without a suffix of `queues.yaml`: `0.5`, `500m`, `1.5Gi`."""
     digits = text.rstrip(string.ascii_letters)
     suffix = text[len(digits) :]
     value = number(digits.rstrip(), decimal_mark)
     if value < 0:
         raise ValueError("is negative")
+    factor = _factor(kind, suffix)
+    if type(value) is int and value * factor <= MAX_AMOUNT:
+        return value * factor
     try:
-        factor = Decimal(parse_quantity(kind, f"1{suffix}")) / scale_of(kind)
-    except QuantityError:
-        raise ValueError("has an unknown suffix; use k, M, G, T, Ki, Mi, Gi or Ti, or m for vcore") from None
-    try:
-        return parse_resources({kind: value * factor}, round_up=round_up).get(kind, 0)
+        return parse_resources({kind: value * (Decimal(factor) / scale_of(kind))}, round_up=round_up).get(kind, 0)
     except QuantityError:
         raise ValueError("is too large") from None
+
+
+@lru_cache(maxsize=1024)
+def _factor(kind: str, suffix: str) -> int:
+    try:
+        return parse_quantity(kind, f"1{suffix}")
+    except QuantityError:
+        raise ValueError("has an unknown suffix; use k, M, G, T, Ki, Mi, Gi or Ti, or m for vcore") from None
 
 
 def name(text: str) -> str:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from apportion.adapters.simulator import cells
 from apportion.adapters.simulator.dates import read_instants
 from apportion.adapters.simulator.nodes import GPU, MAX_AMOUNT, MODEL, alibaba_cpu_and_memory
+from apportion.adapters.simulator.screening import AMOUNT, DATE, NAME, SECONDS, whole
 from apportion.adapters.simulator.table import Table
 from apportion.adapters.simulator.trace import ANONYMOUS, MAX_MEMBERS, Job, Trace
 from apportion.core.messages import AddNode
@@ -21,7 +21,7 @@ _MAX_PRIORITY: Final = 2**31 - 1
 def read_own(table: Table, nodes: Sequence[AddNode], trace: Trace) -> None:
     spellings = {kind.lower(): kind for node in nodes for kind in node.capacity}
     columns, notes = table.resource_columns(_NOT_RESOURCES, spellings)
-    if not columns and any(table):
+    if not columns and not table.is_sample and any(table):
         raise table.error(table.header_line, "no column holds amounts of a resource, such as gpu or memory")
     trace.notes += notes
     kinds = {column: spellings.get(column, column) for column in columns}
@@ -31,7 +31,7 @@ def read_own(table: Table, nodes: Sequence[AddNode], trace: Trace) -> None:
             name=table.name(row, "job") or str(count),
             submit=submit,
             duration=table.elapsed(row, "duration"),
-            resources=table.resources(row, kinds),
+            resources=table.resources(row, kinds, round_up=True),
             members=table.whole(row, "members", 1, MAX_MEMBERS) if given("members") else 1,
             queue=table.name(row, "queue"),
             user=table.name(row, "user") or ANONYMOUS,
@@ -68,8 +68,7 @@ def read_itp(table: Table, nodes: Sequence[AddNode], trace: Trace) -> None:
         if gpus > per_node > 0:
             gpus, members = per_node, -(-gpus // per_node)
         if members > MAX_MEMBERS:
-            text = cells.quoted(row.cells["num_gpu"])
-            raise table.error(row.line, f"num_gpu {text} needs a gang of more than {MAX_MEMBERS:,} nodes")
+            raise table.cell_error(row, "num_gpu", f"needs a gang of more than {MAX_MEMBERS:,} nodes")
         job = Job(
             name=table.name(row, "job_id"),
             submit=table.elapsed(row, "submission_time"),
@@ -79,6 +78,20 @@ def read_itp(table: Table, nodes: Sequence[AddNode], trace: Trace) -> None:
             queue=queue,
         )
         _add(trace, job)
+
+
+def plain_cells(nodes: Sequence[AddNode]) -> dict[str, str]:
+    """For `Table.sample`, by the columns of all three formats. A last `|` admits an empty cell."""
+    return {
+        **dict.fromkeys({kind.lower() for node in nodes for kind in node.capacity}, f"{AMOUNT}|"),
+        **dict.fromkeys(("job", "queue", "user", "name", "gpu_spec", "job_id"), NAME),
+        **dict.fromkeys(("duration", "creation_time", "submission_time"), SECONDS),
+        **dict.fromkeys(("estimate", "deletion_time"), f"{SECONDS}|"),
+        "submit": f"{SECONDS}|{DATE}",
+        "priority": f"-?{whole(9)}|",
+        "members": f"{whole(4)}|",
+        "num_gpu": whole(4),
+    }
 
 
 def _add(trace: Trace, job: Job) -> None:

@@ -6,7 +6,6 @@ import gzip
 import io
 import tarfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Final
 
@@ -14,7 +13,7 @@ from msgspec import Struct
 
 from apportion.adapters.simulator.trace import InputError
 
-MAX_BYTES: Final = 256 << 20
+MAX_BYTES: Final = 128 << 20
 MAX_LINES: Final = 3_000_000
 MAX_LINE_BYTES: Final = 64 << 10
 MAX_ARCHIVE_ENTRIES: Final = 1000
@@ -26,30 +25,31 @@ class TextFile(Struct, frozen=True):
     stem: str
     data: bytes
 
-    def lines(self) -> Iterator[str]:
-        # Latin-1 maps bytes to characters one to one, so this only splits; decoding each line lets an error name it.
-        for number, line in enumerate(io.TextIOWrapper(io.BytesIO(self.data), "latin-1"), 1):
-            try:
-                yield line.encode("latin-1").decode().removeprefix("\ufeff")
-            except UnicodeDecodeError:
-                raise InputError(self.source, number, "this is not UTF-8 text; save the file as UTF-8") from None
+    def lines(self) -> io.TextIOWrapper:
+        return as_lines(self.data)
 
 
-def read_files(path: Path) -> list[TextFile]:
+def as_lines(data: bytes) -> io.TextIOWrapper:
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig")
+
+
+def read_files(path: Path, max_bytes: int = MAX_BYTES, max_lines: int = MAX_LINES) -> list[TextFile]:
     """The file itself, or the CSV files in it if it is an archive."""
     source = str(path)
     try:
         with path.open("rb") as file:
-            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(MAX_BYTES + 1)
-        _check_size(source, data)
+            data = (gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file).read(max_bytes + 1)
+        _check_size(source, data, max_bytes, max_lines)
         is_archive = data[257:262] == b"ustar" and b"\0" in data[:257]
         files = _unpack(source, data) if is_archive else [TextFile(source, _stem(path.name), data)]
-    except (gzip.BadGzipFile, EOFError, zlib.error, tarfile.TarError) as error:
+    # `tarfile` recurses for each extended header in a row.
+    except (gzip.BadGzipFile, EOFError, zlib.error, tarfile.TarError, RecursionError) as error:
         raise InputError(source, None, f"the archive is damaged or cut short ({error})") from None
     except OSError as error:
         raise InputError(source, None, error.strerror or str(error)) from None
     for text in files:
         _check_line_lengths(text)
+        _check_encoding(text)
     return files
 
 
@@ -75,15 +75,18 @@ def _stem(name: str) -> str:
     return name.partition(".")[0]
 
 
-def _count_line_ends(data: bytes, end: int) -> int:
-    return data.count(b"\n", 0, end) + data.count(b"\r", 0, end) - data.count(b"\r\n", 0, end)
+def count_line_ends(data: bytes, start: int, end: int) -> int:
+    feeds = data.count(b"\n", start, end)
+    if data.find(b"\r", start, end) < 0:
+        return feeds
+    return feeds + data.count(b"\r", start, end) - data.count(b"\r\n", start, end)
 
 
-def _check_size(source: str, data: bytes) -> None:
-    if len(data) > MAX_BYTES:
-        raise InputError(source, None, f"the file is larger than {MAX_BYTES >> 20} MiB, uncompressed")
-    if _count_line_ends(data, len(data)) > MAX_LINES:
-        raise InputError(source, None, f"the file has more than {MAX_LINES:,} lines")
+def _check_size(source: str, data: bytes, max_bytes: int, max_lines: int) -> None:
+    if len(data) > max_bytes:
+        raise InputError(source, None, f"the file is larger than {max_bytes >> 20} MiB, uncompressed")
+    if count_line_ends(data, 0, len(data)) > max_lines:
+        raise InputError(source, None, f"the file has more than {max_lines:,} lines")
 
 
 def _check_line_lengths(file: TextFile) -> None:
@@ -91,6 +94,17 @@ def _check_line_lengths(file: TextFile) -> None:
     while (end := start + MAX_LINE_BYTES + 1) <= len(data):
         last = max(data.rfind(b"\n", start, end), data.rfind(b"\r", start, end))
         if last < 0:
-            line = _count_line_ends(data, start) + 1
+            line = count_line_ends(data, 0, start) + 1
             raise InputError(file.source, line, f"the line is longer than {MAX_LINE_BYTES >> 10} KiB")
         start = last + 1
+
+
+def _check_encoding(file: TextFile) -> None:
+    stream = io.BytesIO(file.data)
+    text = io.TextIOWrapper(stream, "utf-8")
+    try:
+        while text.read(1 << 20):
+            pass
+    except UnicodeDecodeError as error:
+        line = count_line_ends(file.data, 0, stream.tell() - len(error.object) + error.start) + 1
+        raise InputError(file.source, line, "this is not UTF-8 text; save the file as UTF-8") from None

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache
 from itertools import islice
 from typing import Final
 
-from apportion.adapters.simulator import cells
-from apportion.adapters.simulator.files import TextFile
+from apportion.adapters.simulator import cells, screening
+from apportion.adapters.simulator.files import TextFile, as_lines
 from apportion.adapters.simulator.trace import ANONYMOUS, InputError, Job, Trace
 from apportion.core.resources import Resources
 
@@ -30,6 +30,18 @@ _MEANING: Final = {
 _MACHINE: Final = re.compile(r";\s*(MaxProcs|MaxNodes)\s*:\s*(\d{1,9})\b", re.IGNORECASE)
 _STARTS_LIKE_A_JOB: Final = re.compile(r"\s*(-?\d+(\.\d*)?\s+){4}")
 
+_PLAIN_FIELDS: Final = {
+    **dict.fromkeys((1, 12), rf"\S{{1,{cells.MAX_NAME}}}"),
+    **dict.fromkeys((2, 4, 9), r"\d{1,11}(?:\.\d{1,20})?"),
+    **dict.fromkeys((5, 8), screening.whole(9)),
+}
+_PLAIN_JOB: Final = r"[ \t]+".join(
+    rf"(?:{_PLAIN_FIELDS[position]}|-1(?:\.0+)?)" if position in _PLAIN_FIELDS else r"\S+"
+    for position in range(1, _FIELDS + 1)
+)
+_ANY_LINE: Final = rf"[^\r\n]*{screening.LINE_END}"
+_PLAIN_LINE: Final = rf"[ \t]*(?:(?:;|{_PLAIN_JOB}){_ANY_LINE}|{screening.LINE_END})"
+
 
 def is_swf(file: TextFile) -> bool:
     """Whether the first line that is not a comment is a job, or there is a header that gives the machine's size."""
@@ -43,16 +55,22 @@ def is_swf(file: TextFile) -> bool:
 
 
 def read_swf(file: TextFile) -> Trace:
+    odd = screening.odd_rows(file.data, 0, _PLAIN_LINE, _ANY_LINE)
+    _read_lines(file.source, ((number, as_lines(line).read()) for number, line in odd))  # Only for its errors.
+    return _read_lines(file.source, enumerate(file.lines(), 1))
+
+
+def _read_lines(source: str, lines: Iterable[tuple[int, str]]) -> Trace:
     trace = Trace()
     sizes: dict[str, int] = {}
     processors = cache(lambda count: Resources.from_base({PROCESSORS: count}))
-    for number, line in enumerate(file.lines(), 1):
+    for number, line in lines:
         fields = line.split()
         if fields and not fields[0].startswith(";"):
             try:
                 job = _read_job(fields, processors)
             except ValueError as error:
-                raise InputError(file.source, number, str(error)) from None
+                raise InputError(source, number, str(error)) from None
             if isinstance(job, Job):
                 trace.jobs.append(job)
             else:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from decimal import Decimal
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import cached_property
 from itertools import islice
 from typing import Final, TypeVar
 
 from msgspec import Struct
 
-from apportion.adapters.simulator import cells
-from apportion.adapters.simulator.files import TextFile
+from apportion.adapters.simulator import cells, screening
+from apportion.adapters.simulator.files import TextFile, as_lines
 from apportion.adapters.simulator.trace import InputError
 from apportion.core.quantities import MAX_TYPES
 from apportion.core.resources import Resources
@@ -23,7 +23,6 @@ MAX_COLUMNS: Final = 256
 
 _SEPARATORS: Final = ",;\t|"
 _TOTALS: Final = frozenset({"total", "totals", "grand total", "sum"})
-_FRACTION: Final = re.compile(r"[+-]?(?:\d+|\d{1,3}(?:[., \u00a0\u202f]\d{3})+)([.,])(?:\d{1,2}|\d{4,})|0([.,])\d{3}")
 _LIKE_AN_AMOUNT: Final = re.compile(r"[+-]?[\d.,' \u00a0\u202f]+(e[+-]?\d+|[a-z]{1,3})?", re.IGNORECASE)
 
 Value = TypeVar("Value")
@@ -60,8 +59,9 @@ class Table:
     def __init__(self, file: TextFile, separator: str, header_line: int, header: Sequence[str]) -> None:
         self.file = file
         self.header_line = header_line
+        self._sample: list[Row] | None = None
         self._separator = separator
-        self._shapes: dict[tuple[str, ...], Resources] = {}
+        self._resources: dict[tuple[str, ...], Resources] = {}
         width = max(index for index, cell in enumerate(header, 1) if cell)
         if width > MAX_COLUMNS:
             raise self.error(header_line, f"the header has more than {MAX_COLUMNS} columns")
@@ -78,42 +78,76 @@ class Table:
     def error(self, line: int | None, cause: str) -> InputError:
         return InputError(self.file.source, line, cause)
 
+    def cell_error(self, row: Row, column: str, problem: str) -> InputError:
+        text = row.cells.get(column)
+        return self.error(row.line, f"{column} {cells.quoted(text)} {problem}" if text else f"{column} is empty")
+
     def __iter__(self) -> Iterator[Row]:
-        lines = islice(self.file.lines(), self.header_line, None)
+        return self._all_rows() if self._sample is None else iter(self._sample)
+
+    @property
+    def is_sample(self) -> bool:
+        return self._sample is not None
+
+    def sample(self, plain: Mapping[str, str]) -> Table:
+        """The same table with only its first row, and some in which a cell is unlike its column's pattern."""
+        first = list(islice(self, 1))
+        amounts = {column for row in first for column, text in row.cells.items() if _LIKE_AN_AMOUNT.fullmatch(text)}
+        contents = [plain.get(key, f"{screening.AMOUNT}|" if key in amounts else screening.TEXT) for key in self._keys]
+        plain_row = screening.csv_row(contents, self._separator)
+        part = copy(self)
+        part._resources = {}  # Its columns of resources may be fewer.
+        part._sample = first + [
+            row
+            for line, text in screening.odd_rows(self.file.data, self._start, plain_row, self._any_row)
+            for row in islice(self._rows(as_lines(text), line), 1)
+        ]
+        return part
+
+    @cached_property
+    def _start(self) -> int:
+        """Where the line after the header begins."""
+        above = screening.compiled(rf"(?:[^\r\n]*{screening.LINE_END}){{{self.header_line}}}")
+        return int(above.match(self.file.data).end())
+
+    @property
+    def _any_row(self) -> str:
+        cell = screening.csv_cell(screening.TEXT, self._separator)
+        return f"(?:{cell}[{self._separator}])*{cell}{screening.LINE_END}"
+
+    def _all_rows(self) -> Iterator[Row]:
+        last = None
+        for row in self._rows(islice(self.file.lines(), self.header_line, None), self.header_line + 1):
+            if last:
+                yield last
+            last = row
+        if last:
+            if next(filter(None, last.cells.values()), "").lower().rstrip(":") in _TOTALS:
+                raise self.error(last.line, "the last row looks like a row of totals; delete it")
+            yield last
+
+    def _rows(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=True)
-        keys, line, held = self._keys, self.header_line + 1, None
+        keys, width, line = self._keys, len(self._keys), first_line
         try:
-            for raw in reader:
-                values = [cell.strip() for cell in raw]
-                if any(values):
-                    if len(values) < len(keys) or any(values[len(keys) :]):
-                        raise self.error(line, f"the header has {len(keys)} columns, but this row has {len(values)}")
-                    if held:
-                        yield held
-                    held = Row(line, dict(zip(keys, values, strict=False)))
-                line = self.header_line + reader.line_num + 1
+            for written in reader:
+                texts = list(map(str.strip, written))
+                if any(texts):
+                    if len(texts) != width and (len(texts) < width or any(texts[width:])):
+                        raise self.error(line, f"the header has {width} columns, but this row has {len(texts)}")
+                    yield Row(line, dict(zip(keys, texts, strict=False)))
+                line = first_line + reader.line_num
         except csv.Error as error:
             raise self.error(line, f"a quote is misplaced or never closed ({error})") from None
-        if held:
-            if next(filter(None, held.cells.values()), "").lower().rstrip(":") in _TOTALS:
-                raise self.error(held.line, "the last row looks like a row of totals; delete it")
-            yield held
 
     def read(self, row: Row, column: str, parse: Callable[[str], Value]) -> Value:
-        text = row.cells.get(column, "")
         try:
-            return parse(text)
-        except InputError:  # From another row, met in the search for the decimal mark.
-            raise
+            return parse(row.cells.get(column, ""))
         except ValueError as error:
-            problem = f"{cells.quoted(text)} {error}" if text else "is empty"
-            raise self.error(row.line, f"{column} {problem}") from None
+            raise self.cell_error(row, column, str(error)) from None
 
     def name(self, row: Row, column: str) -> str:
         return self.read(row, column, cells.name)
-
-    def number(self, row: Row, column: str) -> int | Decimal:
-        return self.read(row, column, lambda text: cells.number(text, self.decimal_mark))
 
     def whole(self, row: Row, column: str, lowest: int, highest: int) -> int:
         return self.read(row, column, lambda text: cells.whole(cells.number(text, self.decimal_mark), lowest, highest))
@@ -121,14 +155,19 @@ class Table:
     def elapsed(self, row: Row, column: str) -> int:
         return self.read(row, column, lambda text: cells.elapsed(text, self.decimal_mark))
 
-    def resources(self, row: Row, kinds: Mapping[str, str], *, capacity: bool = False) -> Resources:
-        """`kinds` gives the resource type of each column, the same for every row. An empty cell is none of it."""
-        texts = tuple([row.cells[column] for column in kinds])
-        if texts not in self._shapes:
-            parse = partial(cells.amount, round_up=not capacity, decimal_mark=self.decimal_mark)
-            given = {kind: self.read(row, at, partial(parse, kind)) for at, kind in kinds.items() if row.cells[at]}
-            self._shapes[texts] = Resources(given).without_zeros()
-        return self._shapes[texts]
+    def amount(self, row: Row, column: str, kind: str, *, round_up: bool) -> int:
+        """An empty cell is none of it."""
+        if not row.cells[column]:
+            return 0
+        return self.read(row, column, lambda text: cells.amount(kind, text, self.decimal_mark, round_up=round_up))
+
+    def resources(self, row: Row, kinds: Mapping[str, str], *, round_up: bool) -> Resources:
+        """`kinds` gives the resource type of each column. Rows that are written alike share one value."""
+        written = tuple(map(row.cells.__getitem__, kinds))
+        if written not in self._resources:
+            amounts = {kind: self.amount(row, column, kind, round_up=round_up) for column, kind in kinds.items()}
+            self._resources[written] = Resources(amounts).without_zeros()
+        return self._resources[written]
 
     def resource_columns(self, others: Collection[str], needed: Collection[str]) -> tuple[list[str], list[str]]:
         """Of the columns not in `others`, those of resources, and notes on those that hold only text.
@@ -142,7 +181,7 @@ class Table:
                 filled.add(column)
                 if _LIKE_AN_AMOUNT.fullmatch(row.cells[column]):
                     unsure.remove(column)
-            if not unsure:
+            if not unsure or len(candidates) - len(unsure) > MAX_TYPES:
                 break
         if len(candidates) - len(unsure) > MAX_TYPES:
             raise self.error(self.header_line, f"more than {MAX_TYPES} columns hold resources")
@@ -164,5 +203,12 @@ class Table:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         """The marks of the fractions that can be read only one way."""
-        texts = (text for row in self for text in row.cells.values() if len(text) <= cells.MAX_DIGITS)
-        return {match[1] or match[2] for text in texts if (match := _FRACTION.fullmatch(text))}
+        separator, cell = self._separator, screening.csv_cell(screening.TEXT, self._separator)
+        before = f"(?:{cell}[{separator}\\r\\n])*?"
+        marks = set()
+        for mark, written in ((".", r"\."), (",", screening.COMMA)):
+            fraction = rf"[+-]?(?:\d+|\d{{1,3}}{screening.GROUP}+){written}(?:\d\d?|\d{{4,}})|0{written}\d{{3}}"
+            pattern = rf"{before}{screening.csv_cell(fraction, separator)}(?:[{separator}\r\n]|\z)"
+            if screening.compiled(pattern).match(self.file.data, self._start):
+                marks.add(mark)
+        return marks

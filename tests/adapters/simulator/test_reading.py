@@ -2,12 +2,13 @@ import gzip
 import io
 import tarfile
 from contextlib import suppress
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from apportion.adapters.simulator import files
+from apportion.adapters.simulator import cells, files, screening
 from apportion.adapters.simulator.nodes import equal_nodes, read_nodes
 from apportion.adapters.simulator.reading import read_trace
 from apportion.adapters.simulator.trace import InputError, Job
@@ -142,6 +143,7 @@ REFUSED = {
     "no jobs": ("submit,duration,gpu\n", None, "no jobs"),
     "nothing": ("", None, "empty"),
     "cut gzip": (gzip.compress(OWN.encode())[:-12], None, "cut short"),
+    "late encoding": (OWN.encode() + b"\n" * 2_000_000 + b"\xe9", 2_000_004, "not UTF-8"),
     "lines": ("\n" * (files.MAX_LINES + 1), None, "more than 3,000,000 lines"),
 }
 
@@ -155,10 +157,59 @@ def test_a_fault_is_named_with_its_line(saved, fault):
     assert raised.value.line == line
 
 
-def test_the_size_limit_applies_after_gunzip(saved, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 1 << 20)
-    with pytest.raises(InputError, match="larger than 1 MiB"):
-        read_trace(saved(gzip.compress(b"0" * (2 << 20))))
+HEADER, ROW = "job,submit,duration,members,gpu,note\n", "a,2024-03-01 09:00,0:45:00,2,0.5,fine\n"
+JOB = SWF.splitlines(keepends=True)[1]
+LATE = {
+    "name": (HEADER, ROW, ROW.replace("a,", "a" * 257 + ","), "longer than 256"),
+    "digits": (HEADER, ROW, ROW.replace("0.5", "5" * 41), "at most 40"),
+    "time": (HEADER, ROW, ROW.replace("0:45:00", "2e11"), "milliseconds"),
+    "gang": (HEADER, ROW, ROW.replace(",2,", ",10001,"), "from 1 to 10,000"),
+    "word": (HEADER, ROW, ROW.replace("2024-03-01 09:00", "n/a"), "neither seconds nor a date"),
+    "cells": (HEADER, ROW, ROW.replace("0.5", "0,5"), "this row has 7"),
+    "quote": (HEADER, ROW, '"' + ROW, "never closed"),
+    "after quotes": (HEADER, '"a;\r\n""b""",1,"1,200.5",2,1,"x,y"\r\n', "a,1,1,1,two,\r\n", "gpu 'two'"),
+    "semicolons": (HEADER.replace(",", ";"), "a;1,5;1.200;2;1;\r", "a;1;-1;2;1;", "is negative"),
+    "SWF": ("; Log\n", JOB, JOB.replace(" 100 ", " 1h "), "run time"),
+    "node": ("node,label:rack,fpga\n", "n,r,1\n", f"n,{'r' * 257},1", "longer than 256"),
+}
+
+
+@pytest.mark.parametrize("fault", LATE)
+def test_a_late_fault_is_found_without_reading_the_rows_before_it(saved, monkeypatch, fault):
+    header, row, last, cause = LATE[fault]
+    numbers, number = [], cells.number
+    monkeypatch.setattr(cells, "number", lambda *given: numbers.append(given) or number(*given))
+    path = saved(header + row * 1000 + last)
+    with pytest.raises(InputError, match=cause) as raised:
+        read_nodes(path) if fault == "node" else read_trace(path, EIGHT_GPUS)
+    assert raised.value.line == 2 + 1000 * len(row.splitlines())
+    assert len(numbers) < 30
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["01/02/2024,1,1", "01/02/2024,1,1", "13/02/2024,1,1"],
+        ["45352.5,1,1", "1,1,1", "2,1,1"],
+        ["0,1,", "0,1,1", "0,1,2"],
+    ],
+)
+def test_the_first_row_is_judged_with_the_rest(saved, rows):
+    trace = read_trace(saved("\n".join(["submit,duration,fpga", *rows])))
+    assert len(trace.jobs) + trace.skipped.total() == 3
+    assert trace.jobs[-1].resources.keys() == {"fpga"}
+
+
+def test_a_long_chain_of_extended_headers_is_a_damaged_archive(saved):
+    header = tarfile.TarInfo("x")
+    header.type = tarfile.XHDTYPE
+    with pytest.raises(InputError, match="damaged"):
+        read_trace(saved(header.tobuf() * 2000))
+
+
+def test_the_size_limit_applies_after_gunzip(saved):
+    with pytest.raises(InputError, match="larger than 8 MiB"):
+        read_nodes(saved(gzip.compress(b"0" * (9 << 20))))
 
 
 def test_a_column_of_text_is_left_out_with_a_note(saved):
@@ -219,7 +270,7 @@ def test_alibaba_nodes(saved):
         (",1,,", "no name"),
         ("box-3,,,A10", "at least one resource"),
         ("box-3,1.5,,", "whole number of GPUs"),
-        ("box-3,1000000000,,", "GPUs in all"),
+        ("box-3,999999,,", "GPUs in all"),
     ],
 )
 def test_a_bad_node(saved, row, cause):
@@ -251,3 +302,17 @@ def test_a_damaged_file_gives_sound_values_or_a_typed_error(saved, data):
             assert min(job.members, *job.resources.values()) > 0
     with suppress(InputError):
         assert all(min(node.capacity.values()) > 0 for node in read_nodes(path))
+
+
+def jobs_or_none(path):
+    with suppress(InputError):
+        return read_trace(path, EIGHT_GPUS).jobs
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(damaged())
+def test_screening_changes_no_verdict(saved, data):
+    path = saved(data)
+    with patch.object(screening, "MAX_ODD_ROWS", 0):
+        unscreened = jobs_or_none(path)
+    assert jobs_or_none(path) == unscreened
