@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import logging
 import re
 import zlib
@@ -119,14 +121,13 @@ def _merge(config_maps: Iterable[ConfigMap]) -> dict[str, str]:
 
 
 def _unzip(key: str, data: bytes) -> str:
-    stream = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
     try:
-        text = stream.decompress(data, MAX_BYTES)
-        if not stream.eof:
-            raise BadSettings(f"{key}: it is cut short, or unzips to more than {MAX_BYTES >> 20} MiB")
+        text = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        if len(text) > MAX_BYTES:
+            raise BadSettings(f"{key}: it unzips to more than {MAX_BYTES >> 20} MiB")
         return text.decode()
-    except (zlib.error, UnicodeError):
-        raise BadSettings(f"{key}: it is not gzipped UTF-8 text") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error, UnicodeError):
+        raise BadSettings(f"{key}: it is cut short, or is not gzipped UTF-8 text") from None
 
 
 def _queues(values: Mapping[str, str], key: str) -> str:

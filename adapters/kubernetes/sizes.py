@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from apportion.adapters.kubernetes.objects import ApiPod, Container, ContainerStatus, Quantities
-from apportion.adapters.tasks.values import INT64_MAX, BadValue, base_amounts
+from apportion.adapters.tasks.values import BadValue, base_amounts
+from apportion.core.quantities import MAX_INT64
 from apportion.core.resources import VCORE, Resources, Tally, add
 
 
@@ -19,7 +20,7 @@ def amounts(quantities: Quantities, problems: list[str]) -> Tally:
 
 
 def as_resources(tally: Tally) -> Resources:
-    return Resources.from_base({kind: min(amount, INT64_MAX) for kind, amount in tally.items() if amount})
+    return Resources.from_base({kind: min(amount, MAX_INT64) for kind, amount in tally.items() if amount})
 
 
 def pod_size(pod: ApiPod, problems: list[str]) -> Resources:

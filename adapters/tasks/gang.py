@@ -20,7 +20,8 @@ from apportion.adapters.tasks.pod import (
     USER_INFO,
     Pod,
 )
-from apportion.adapters.tasks.values import INT64_MAX, BadValue, base_amounts, fields_of, quantities_of, read_json
+from apportion.adapters.tasks.values import BadValue, base_amounts, fields_of, quantities_of, read_json
+from apportion.core.quantities import MAX_INT64
 from apportion.core.resources import NOTHING, Resources, total
 
 MAX_MEMBERS: Final = 10_000
@@ -76,7 +77,7 @@ def gang_of(pod: Pod) -> Gang:
         raise BadValue(f"a gang may have at most {MAX_MEMBERS} members")
     whole = total({kind: amount * group.members for kind, amount in group.size.items()} for group in groups)
     for kind, amount in whole.to_base().items():
-        if amount > INT64_MAX:
+        if amount > MAX_INT64:
             raise BadValue(f"the total of {kind} does not fit in 64 bits")
     return Gang(groups, whole, *_policy(pod.annotations.get(GANG_POLICY, "")))
 

@@ -10,8 +10,9 @@ import msgspec
 from apportion.adapters.tasks.gang import Gang
 from apportion.adapters.tasks.identity import queue_of, user_of
 from apportion.adapters.tasks.pod import GANG_POLICY, PREFIX, TASK_GROUPS, Pod
-from apportion.adapters.tasks.values import INT64_MAX, BadValue, base_amounts, quantities_of, read_json
+from apportion.adapters.tasks.values import BadValue, base_amounts, quantities_of, read_json
 from apportion.core.messages import AddApplication, Ask
+from apportion.core.quantities import MAX_INT64
 
 
 def add_application(app: str, first: Pod, gang: Gang, namespace: Mapping[str, str], *, forced: bool) -> AddApplication:
@@ -82,6 +83,6 @@ def _resource_tag(quantities: str | Mapping[str, str]) -> str:
         amounts = base_amounts(quantities_of(read_json(quantities)) if isinstance(quantities, str) else quantities)
     except BadValue:
         return ""
-    if not 0 < max(amounts.values(), default=0) <= INT64_MAX:
+    if not 0 < max(amounts.values(), default=0) <= MAX_INT64:
         return ""
     return msgspec.json.encode({"resources": {kind: {"value": amount} for kind, amount in amounts.items()}}).decode()

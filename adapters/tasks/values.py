@@ -13,8 +13,6 @@ import msgspec
 
 from apportion.core.resources import VCORE
 
-INT64_MAX: Final = 2**63 - 1
-
 _QUANTITY: Final = re.compile(
     r"([+-]?(?:[0-9]{1,100}(?:\.[0-9]{0,100})?|\.[0-9]{1,100}))(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]{1,18}))?"
 )

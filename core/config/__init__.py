@@ -1,5 +1,6 @@
 """The queues.yaml format: reading it, checking it, and the checked result."""
 
-from apportion.core.config.config import Config, ConfigError, ConfigWarning
+from apportion.core.config.config import Config
+from apportion.core.config.problems import ConfigError, ConfigWarning
 
 __all__ = ["Config", "ConfigError", "ConfigWarning"]

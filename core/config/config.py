@@ -11,12 +11,10 @@ from msgspec import Struct
 from apportion.core.config.bounds import MAX_BYTES
 from apportion.core.config.model import PartitionConfig
 from apportion.core.config.partitions import read_partitions
-from apportion.core.config.problems import ConfigError, ConfigWarning, Problems
+from apportion.core.config.problems import ConfigWarning, Problems
 from apportion.core.config.reading import Reading
 from apportion.core.config.schema import as_data, read_file
 from apportion.core.config.yaml_tree import compose
-
-__all__ = ["Config", "ConfigError", "ConfigWarning"]
 
 _OWN_CHECKSUM: Final = re.compile(r"^checksum: [0-9A-Fa-f]{64}", re.MULTILINE)
 
