@@ -34,6 +34,10 @@ class Row(Struct, frozen=True, gc=False):
     """By the column's name in lower case, without surrounding space."""
 
 
+def _looks_like_totals(row: Row) -> bool:
+    return next(filter(None, row.cells.values()), "").lower().rstrip(":") in _TOTALS
+
+
 def find_table(file: TextFile, layouts: Mapping[Value, Collection[str]]) -> tuple[Value, Table]:
     """The first line that has all the columns of one of the layouts is the header."""
     nearest: tuple[float, int | None, list[str]] = (0.4, None, [])
@@ -101,6 +105,7 @@ class Table:
             row
             for line, text in screening.odd_rows(self.file.data, self._start, plain_row, self._any_row)
             for row in islice(self._rows(as_lines(text), line), 1)
+            if not _looks_like_totals(row)  # Only reading can tell whether it is the last.
         ]
         return part
 
@@ -122,7 +127,7 @@ class Table:
                 yield last
             last = row
         if last:
-            if next(filter(None, last.cells.values()), "").lower().rstrip(":") in _TOTALS:
+            if _looks_like_totals(last):
                 raise self.error(last.line, "the last row looks like a row of totals; delete it")
             yield last
 

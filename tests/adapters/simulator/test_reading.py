@@ -131,6 +131,7 @@ REFUSED = {
     "column twice": (OWN.replace("memory", "GPU"), 1, "two columns named 'GPU'"),
     "no resource": ("submit,duration\n0,1\n", 1, "no column holds amounts"),
     "totals": ("job,submit,duration,gpu\na,1,2,3\nTotal,1,2,3\n", 3, "totals"),
+    "totals with gaps": ("job,submit,duration,gpu\na,1,2,3\nb,1,2,3\nTotal,,4,6\n", 4, "totals"),
     "day or month": (dated("01/03/2024", "02/03/2024"), 2, "the day or the month first"),
     "both orders": (dated("13/03/2024", "03/14/2024"), 3, "not of the kind above it"),
     "some zones": (dated("2024-03-01 09:00Z", "2024-03-01 10:00"), 3, "time zone"),
