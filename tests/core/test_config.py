@@ -1,6 +1,7 @@
 import hashlib
 import json
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -238,13 +239,17 @@ def test_thousands_of_digits_get_a_short_refusal(setting):
 
 
 PIECES = [*"[]{}:,-*&!|>'\"#%\t\n 0", "<<: ", "*base", "~", "root", "!!int ", "!%ff ", "1e999", "queues: ", "name: "]
+ODD_VALUES = ["*nowhere", "&a [*a]", "[]", "{}", "[[a]]", "{<<: a}", "{[]: a}", "~", "-1", ".inf", "0x", "''"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=400)
 @given(st.sampled_from(VALID), st.data())
 def test_a_damaged_file_is_refused_or_makes_a_tree(file, data):
     text = file.read_text()
-    for _ in range(data.draw(st.integers(1, 3))):
+    if values := list(re.finditer(r"(?<=: )[\w.]+", text)):
+        value = data.draw(st.sampled_from(values))
+        text = text[: value.start()] + data.draw(st.sampled_from([value[0], *ODD_VALUES])) + text[value.end() :]
+    for _ in range(data.draw(st.integers(0, 3))):
         at = data.draw(st.integers(0, len(text)))
         piece = data.draw(st.sampled_from(PIECES) | st.text(max_size=2))
         text = text[:at] + piece + text[at + data.draw(st.integers(0, 8)) :]
