@@ -72,9 +72,10 @@ def test_sigkill_in_mid_run(cluster):
 
 def test_a_restart_of_the_api_server_in_mid_run(cluster):
     start_oversubscribed(cluster)
+    cluster.plane.api_server.kill()
+    eventually(lambda: "cannot bind, and will try again" in cluster.scheduler.output())
     cluster.plane.restart_api_server()
     assert_exactly_full(cluster)
-    assert "cannot bind, and will try again" in cluster.scheduler.output()
     assert_the_rest_run_in_turn(cluster)
 
 
