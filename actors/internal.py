@@ -144,7 +144,6 @@ class Reserved(Message, frozen=True):
 class ReservationCancelled(Message, frozen=True):
     key: str
     node: str
-    cause: str
 
 
 class NodeLost(Message, frozen=True):

@@ -116,7 +116,7 @@ class Node(Actor):
     def _cancel(self, reservation: mail.Reserve, cause: str) -> None:
         ask = reservation.ask
         del self._reservations[ask.app, ask.key]
-        reservation.owner.send(mail.ReservationCancelled(ask.key, self._id, cause))
+        reservation.owner.send(mail.ReservationCancelled(ask.key, self._id))
         self._emit(EventKind.UNRESERVED, ask.resources, app=ask.app, name=ask.key, detail=cause)
 
     @handles(Foreign)

@@ -16,7 +16,7 @@ from apportion.actors.node import Node
 from apportion.actors.records import Records
 from apportion.actors.runtime import Actor, Address, Runtime, Timer, handles
 from apportion.actors.scheduler.actor import Scheduler
-from apportion.actors.tenants import Tenant, Tenants
+from apportion.actors.tenants import Route, Tenants
 from apportion.core import messages as rm
 from apportion.core import reasons, validation, views
 from apportion.core.audit import DescribeBooks
@@ -307,7 +307,7 @@ class Partition(Actor):
             reason = reasons.BadUser(request.user, "is still being looked up by the group resolver")
             self._deny(request, "timeout", reason, request.timeout or 0)
 
-    def _route(self, request: RequestLease, route: Tenant) -> str | None:
+    def _route(self, request: RequestLease, route: Route) -> str | None:
         """The application for a lease, which is started if need be. What is already held is never refused."""
         added = rm.AddApplication("", route[0], route[2], route[1])
         leaf = self._place(added, forced=False)

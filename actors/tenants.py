@@ -9,7 +9,7 @@ MAX_IDLE: Final = 2_000
 """Applications of leases that hold and ask for nothing. Beyond it the longest idle ends before its 30 s are over."""
 MAX_ROUTES: Final = 10_000
 
-Tenant: TypeAlias = tuple[str, tuple[str, ...], str]
+Route: TypeAlias = tuple[str, tuple[str, ...], str]
 """A user, their groups, and a queue."""
 
 
@@ -17,12 +17,12 @@ class Tenants:
     def __init__(self) -> None:
         self.leases: dict[str, str] = {}
         """The application of each lease, by key."""
-        self.apps: dict[str, Tenant] = {}
-        self.by_leaf: dict[Tenant, str] = {}
-        self._routes: dict[Tenant, str] = {}
+        self.apps: dict[str, Route] = {}
+        self.by_leaf: dict[Route, str] = {}
+        self._routes: dict[Route, str] = {}
         self._idle: OrderedDict[str, None] = OrderedDict()
 
-    def add(self, app: str, tenant: Tenant) -> None:
+    def add(self, app: str, tenant: Route) -> None:
         self.apps[app], self.by_leaf[tenant] = tenant, app
 
     def discard(self, app: str) -> None:
@@ -30,12 +30,12 @@ class Tenants:
             del self.by_leaf[self.apps.pop(app)]
             self._idle.pop(app, None)
 
-    def routed(self, asked: Tenant) -> str | None:
+    def routed(self, asked: Route) -> str | None:
         """Where placement last sent this user with this queue name, if that still holds."""
         app = self._routes.get(asked)
         return app if app in self.apps else None
 
-    def remember(self, asked: Tenant, app: str) -> None:
+    def remember(self, asked: Route, app: str) -> None:
         if len(self._routes) >= MAX_ROUTES:
             self._routes.clear()
         self._routes[asked] = app

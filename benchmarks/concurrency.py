@@ -23,6 +23,7 @@ from functools import partial
 from typing import Any, Final
 
 from apportion import Lease, LeaseTimeout, Scheduler, SchedulerClosed
+from apportion.adapters.leases.scheduler import session_of
 
 NODES: Final = ("box-1", "box-2")
 GPUS: Final = 8
@@ -156,7 +157,7 @@ class Contest:
             await asyncio.sleep(0.02)
 
     async def _look_for_leaks(self) -> None:
-        snapshot, session = await self.scheduler.snapshot(), self.scheduler._tickets()
+        snapshot, session = await self.scheduler.snapshot(), session_of(self.scheduler)
         left = [*snapshot.held, *snapshot.waiting, *session.open, *await session.dispatcher.audit()]
         left += [node for node in snapshot.nodes if node.free != node.capacity]
         self.referee.problems += [f"left over with every worker at rest: {each}" for each in left]

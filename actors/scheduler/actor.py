@@ -90,7 +90,9 @@ class Scheduler(Actor):
         ledger = self._open()
         del self._desk.alarms[message.alarm]
         if message.alarm == "asks":
-            self._cycles.waiting.expire()
+            self._cycles.deadlines.expire()
+        elif message.alarm == "overrun":
+            self._cycles.deadlines.overrun()
         elif message.alarm == "revoke":
             self._cycles.preempting.resume_leases()
         elif message.alarm == "predicates":
@@ -249,7 +251,7 @@ class Scheduler(Actor):
     def _lease_pending(self, message: mail.LeasePending) -> None:
         self._cycles.waiting.arrive(self._open().apps[message.asks[0].app], message.request, message.asks)
 
-    def _find(self, app: str, key: str) -> AskEntry | None:
+    def _open_ask(self, app: str, key: str) -> AskEntry | None:
         """News by way of a node can come after the ask is gone, and so can the echo of what was decided here."""
         return self._open().apps[app].asks.get(key)
 
@@ -294,17 +296,17 @@ class Scheduler(Actor):
 
     @handles(mail.Leaving)
     def _leaving(self, message: mail.Leaving) -> None:
-        if (ask := self._find(message.app, message.key)) is not None:
+        if (ask := self._open_ask(message.app, message.key)) is not None:
             self._ledger.leave(ask)
 
     @handles(mail.Revoking)
     def _revoking(self, message: mail.Revoking) -> None:
-        if (ask := self._find(message.app, message.key)) is not None:
+        if (ask := self._open_ask(message.app, message.key)) is not None:
             self._ledger.mark(ask, None)
 
     @handles(mail.Returned)
     def _returned(self, message: mail.Returned) -> None:
-        if (ask := self._find(message.app, message.key)) is not None:
+        if (ask := self._open_ask(message.app, message.key)) is not None:
             self._ledger.vacate(ask)
             self._ledger.pend(ask)
 

@@ -68,11 +68,11 @@ class AskPasses:
             return False
         if line.kind.likeness is ask.app:
             return self._counting_misses(line)
-        outcome = self._try(ask)
-        if outcome is DECIDED:
+        ledger, version = self._ledger, self._ledger.version
+        if (outcome := self._try(ask)) is DECIDED:
             return True
-        ledger, line = self._ledger, ask.lines[-1]  # The try may have moved it.
-        if outcome is Outcome.NOT_ITS_TURN:
+        line = ask.lines[-1]  # The try may have moved it.
+        if outcome is Outcome.NOT_ITS_TURN or ledger.version != version:  # After a change, its like may not fail alike.
             line.park(ledger.gates.on_change)
         elif outcome is Outcome.NO_REQUIRED_NODE:
             line.lane.crowd.park(ledger.gates.on_topology)
@@ -98,7 +98,8 @@ class AskPasses:
         for ask in line.asks.ordered() if ledger.now >= app.backoff_until else ():
             if misses >= policy.backoff_misses > 0:
                 app.backoff_until = ledger.now + policy.backoff_delay
-                ledger.timetable.unscheduled.update(dict.fromkeys(line.asks.entries))
+                for each in line.asks.entries:
+                    ledger.timetable.unscheduled.setdefault(each, ledger.now)
                 break
             if is_held(ask):
                 continue
@@ -211,7 +212,7 @@ class AskPasses:
 
     def replacing(self, line: Line, _: AskEntry) -> bool:
         ledger, desk, app = self._ledger, self._desk, line.app
-        pairs: dict[AskEntry, AskEntry] = {}
+        unplaced: dict[AskEntry, None] = {}
         for ask in line.asks.ordered():
             for placeholder in app.task_groups[ask.spec.task_group].replaceable.ordered():
                 node = placeholder.node
@@ -225,12 +226,13 @@ class AskPasses:
                     desk.replace(ask, placeholder, None)
                     return True
                 else:
-                    pairs.setdefault(ask, placeholder)
-        for ask, placeholder in pairs.items():
-            if not placeholder.leaving and (elsewhere := self._elsewhere(ask)) is not None:
-                desk.replace(ask, placeholder, elsewhere)
+                    unplaced[ask] = None
+        for ask in unplaced:
+            left = app.task_groups[ask.spec.task_group].replaceable.heap
+            if left and (elsewhere := self._elsewhere(ask)) is not None:
+                desk.replace(ask, left[0][-1], elsewhere)
                 return True
-        line.lane.crowd.park(*((app.gate, ledger.gates.on_gain, self._predicate_gate()) if pairs else (app.gate,)))
+        line.lane.crowd.park(*((app.gate, ledger.gates.on_gain, self._predicate_gate()) if unplaced else (app.gate,)))
         return False
 
     def _elsewhere(self, ask: AskEntry) -> NodeEntry | None:

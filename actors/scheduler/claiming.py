@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from math import inf
 
+from apportion.core.ledger.backfill import forecast
 from apportion.core.ledger.backlog import Line
 from apportion.core.ledger.claims import (
     beside,
@@ -36,12 +38,15 @@ class Claiming:
         in_family = not (lease.exact or lease.pinned or lease.claim)
         if in_family and (self.park_if_exhausted(line, lease) or self._park_family(line, lease, quota)):
             return
+        was_pinned = lease.pinned
         if ledger.pools.impossible(lead) is not None:
             self._without_claim(line, lease, quota, ledger.gates.on_topology)
-        elif lease.urgent or quota is None:
+        elif lease.urgent or quota is None or self._has_a_start(lease):
             self._claim_nodes(line, lease, quota)
         else:
             self._claim_quota(line, lease, quota)
+        if lease.pinned != was_pinned and len(ledger.claims.all) > 1:  # It may now be ahead of claims on other nodes.
+            lead.lines[0].rouse()
 
     def give_up(self, lease: LeaseEntry) -> None:
         self._ledger.claims.drop(lease)
@@ -99,10 +104,10 @@ class Claiming:
             if not place.claims or not (ahead := claims_ahead(place, lease)):
                 return None
             room = place.room if isinstance(place, NodeEntry) else room_of(place)
-            if not is_taken(place, ahead, _used_up(room, lease)) and (
-                backfilling or not is_taken(place, ahead, _used_up(beside(room.copy(), place, ahead), lease))
-            ):
-                return None
+            if not is_taken(place, ahead, _used_up(room, lease)):
+                if backfilling or not is_taken(place, ahead, _used_up(beside(room.copy(), place, ahead), lease)):
+                    return None
+                self._ledger.claims.contest(ahead)
             found += ahead
         return found
 
@@ -183,8 +188,13 @@ class Claiming:
         gates = [place.gate for place in holds if quota is not None or isinstance(place, NodeEntry)]
         lead.lines[0].lane.crowd.park(*gates, ledger.gates.on_gain, ledger.gates.on_topology, need=need)
 
+    def _has_a_start(self, lease: LeaseEntry) -> bool:
+        """Whether estimates say when its claim on nodes will be met. It then stays, or backfill could starve it."""
+        ledger, claim = self._ledger, lease.claim
+        return bool(ledger.timed and claim and claim.shape and ledger.now < forecast(ledger, claim)[0] < inf)
+
     def _plan(self, lease: LeaseEntry) -> list[NodeEntry] | None:
-        """A claim stays on its nodes while they can serve it, and free some of what it lacks often enough."""
+        """A claim stays on its nodes while they can serve it, and free what it lacks often enough or by estimate."""
         ledger = self._ledger
         kept: list[NodeEntry | None] = [None] * len(lease.members)
         if lease.plan is not None:
@@ -194,22 +204,37 @@ class Claiming:
             if lease.urgent:
                 return None if None in kept else lease.plan
         if stuck := frozenset(node for node, since in lease.progress.items() if since + lease.patience <= ledger.now):
-            lease.patience *= 2
             lease.progress.update(dict.fromkeys(stuck, ledger.now))
-            for lease.passed_over in (lease.passed_over | stuck, stuck):  # noqa: B020
+        if stuck and not self._has_a_start(lease):
+            lease.patience *= 2
+            for lease.tried_nodes in (lease.tried_nodes | stuck, stuck):  # noqa: B020
                 if (
                     plan := choose_nodes(ledger, lease, [None if node in stuck else node for node in kept])
                 ) is not None:
                     return plan
         if None not in kept:
             return lease.plan
-        lease.passed_over = frozenset()
+        lease.tried_nodes = frozenset()
         plan = choose_nodes(ledger, lease, kept)
         if plan is None and len(kept) > 1:  # One node at a time may not find a way to fit them all.
             nodes = ledger.nodes.by_id.values()
             if not any(node.claims and claims_ahead(node, lease) for node in nodes):
                 return ledger.pools.packing(lease, open_only=True)
         return plan
+
+    def _pin(self, claim: Claim) -> None:
+        """Puts it ahead of all that are not pinned. Claims in its way are pinned first, so that it passes none."""
+        ledger, waiting, met = self._ledger, [claim], {claim}
+        while waiting:
+            last = waiting[-1]
+            ahead = (other for place in last.holds for other in claims_ahead(place, last.lease))
+            if (other := next((each for each in ahead if not each.lease.pinned and each not in met), None)) is not None:
+                waiting.append(other)
+                met.add(other)
+            else:
+                waiting.pop().lease.pinned = next(ledger.serial)
+                ledger.reseat(last.lease.members[0])
+        ledger.version += 1
 
     def _stake(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> Claim:
         ledger = self._ledger
@@ -221,18 +246,18 @@ class Claiming:
         if lease.plan is not None and len(lease.plan) > 1:
             claim.parts = dict(_parts(lease, lease.plan).items())
         idle: set[str] = set()
+        absent: set[str] = set()  # What is free, and only claimed by one ahead, is not absent.
         for place, amounts in holds.items():
-            lacking = claim.lacking[place] = []
+            claim.lacking[place] = []
             if shape is not None and isinstance(place, Quota):
                 continue
-            room = beside(room_of(place), place, claims_ahead(place, lease))
+            parts, ahead = claim.parts.get(place) or [amounts], claims_ahead(place, lease)
+            room = beside(room_of(place), place, ahead)
             idle.update(kind for kind in amounts if room.free.get(kind, 0) > 0)
-            for part in claim.parts.get(place) or [amounts]:
-                lacking += [kind for kind in room.lacking(part) if kind not in lacking]
-                room.take(part)
-        if not lease.pinned and any(not idle.isdisjoint(lacking) for lacking in claim.lacking.values()):
-            lease.pinned = next(ledger.serial)
-            ledger.version += 1
+            claim.lacking[place] = _lacking(room, parts)
+            absent.update(_lacking(room_of(place), parts) if ahead and not lease.pinned else claim.lacking[place])
+        if not lease.pinned and not idle.isdisjoint(absent):
+            self._pin(claim)
         for place in holds:
             for other in [other for other in place.claims if other is not claim]:
                 rival = other.lease.claim is other and is_taken(place, [other], claim.lacking[place])
@@ -240,6 +265,14 @@ class Claiming:
                     self.give_up(other.lease)
         ledger.reseat(lease.members[0])
         return claim
+
+
+def _lacking(scratch: Room, parts: list[Resources]) -> list[str]:
+    lacking: list[str] = []
+    for part in parts:
+        lacking += [kind for kind in scratch.lacking(part) if kind not in lacking]
+        scratch.take(part)
+    return lacking
 
 
 def _used_up(room: Room, lease: LeaseEntry) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from apportion.actors.scheduler.asks import AskPasses
+from apportion.actors.scheduler.deadlines import Deadlines
 from apportion.actors.scheduler.desk import Desk
 from apportion.actors.scheduler.leases import LeasePass
 from apportion.actors.scheduler.preempting import Preempting
@@ -26,6 +27,7 @@ class Cycles:
         self._ledger = desk.ledger
         self.preempting = Preempting(desk)
         self.waiting = Waiting(desk)
+        self.deadlines = Deadlines(desk)
         self._asks = AskPasses(desk, self.preempting)
         self._leases = LeasePass(desk)
         self._passes: tuple[tuple[int, Callable[[Line, AskEntry], bool]], ...] = (
@@ -61,7 +63,7 @@ class Cycles:
         if ledger.version != version or preempting.on_next_cycle:
             return True
         ledger.backlog.tidy(empty=not ledger.pending)
-        return self.waiting.judge() or preempting.enforce_quotas() or self.waiting.schedule()
+        return self.waiting.judge() or preempting.enforce_quotas() or self.deadlines.schedule()
 
     def _has_work(self) -> bool:
         """False only if a cycle would find nothing to do."""

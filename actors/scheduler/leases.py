@@ -58,7 +58,9 @@ class LeasePass:
 
     def _grant(self, lease: LeaseEntry, nodes: list[NodeEntry]) -> None:
         app = lease.members[0].app
-        turn = app.turn = next(self._ledger.serial)
+        turn = next(self._ledger.serial)
+        if app.tenant is not None:
+            app.tenant.turn = turn
         for queue in app.queue.lineage:
             queue.turn = turn
         for index, member in enumerate(lease.members):
@@ -78,9 +80,10 @@ class LeasePass:
         """`parts` are the lease's own there; all but the last are booked already, and the last fits what is free."""
         if not (ahead := claims_ahead(place, lease)):
             return True
-        return beside(room_of(place), place, ahead).fits(parts[-1]) or can_pass(
-            self._ledger, lease, place, parts, ahead
-        )
+        if beside(room_of(place), place, ahead).fits(parts[-1]) or can_pass(self._ledger, lease, place, parts, ahead):
+            return True
+        self._ledger.claims.contest(ahead)
+        return False
 
     def _roomy(self, lease: LeaseEntry, need: Resources) -> Iterable[NodeEntry]:
         request = lease.request

@@ -75,9 +75,13 @@ class Preempting:
         return 0 < app.queue.spec.policy.backoff_misses < sum(app.priorities.counts.values())
 
     def _plan(self, ask: AskEntry) -> Plan | Failure:
-        ledger, checks = self._ledger, self._desk.checks
         if ask.app.queue.guarantor is None:
             return Failure.GUARANTEE
+        self._cancel_stale_reservations(ask)
+        return self._remembered_plan(ask)
+
+    def _cancel_stale_reservations(self, ask: AskEntry) -> None:
+        ledger, checks = self._ledger, self._desk.checks
         stale = ledger.now - RESERVATION_TIMEOUT - RESERVATION_DELAY
         giving_way = [
             other
@@ -88,6 +92,10 @@ class Preempting:
         if giving_way and Attempt(ledger, checks, ask).within_guarantee(ask.resources):
             for other in giving_way:
                 self._desk.unreserve(other, "stale")
+
+    def _remembered_plan(self, ask: AskEntry) -> Plan | Failure:
+        """Like asks share a failure, unless it turned on what a predicate said: a refusal, or the node accepted."""
+        ledger, checks = self._ledger, self._desk.checks
         if self._failures_at != ledger.version:
             self._failures_at = ledger.version
             self._failures.clear()
@@ -97,7 +105,7 @@ class Preempting:
             return self._failures[likeness]
         refusals = checks.refusals
         plan = plan_for_ask(ledger, checks, ask)
-        if typical and isinstance(plan, Failure) and checks.refusals == refusals:
+        if typical and isinstance(plan, Failure) and plan is not Failure.SHORT and checks.refusals == refusals:
             self._failures[likeness] = plan
         return plan
 
@@ -175,13 +183,14 @@ class Preempting:
         self.overdrawn.pop(queue, None)
 
     def enforce_quotas(self) -> bool:
-        """Runs the highest queue that is past its deadline. True if there was one."""
+        """One round: each queue that is past its deadline runs, unless one above it has. True if any did."""
         if not self.overdrawn and "quota" not in self._desk.alarms:
             return False
-        ledger, deadlines = self._ledger, []
-        for queue in (
-            sorted(self.overdrawn, key=lambda each: len(each.lineage)) if ledger.config.quota_preemption else ()
-        ):
+        ledger, deadlines, ran = self._ledger, [], set[QueueEntry]()
+        from_the_top = sorted(self.overdrawn, key=lambda each: len(each.lineage))
+        for queue in from_the_top if ledger.config.quota_preemption else ():
+            if not ran.isdisjoint(queue.lineage):
+                continue
             assert queue.over_since is not None
             deadline = queue.over_since + queue.spec.policy.quota_preemption_delay
             if not quota.is_over(queue):
@@ -189,13 +198,14 @@ class Preempting:
             elif deadline > ledger.now:
                 deadlines.append(deadline)
             else:
-                self._clear(queue)
-                victims = quota.victims_over_maximum(queue)
-                self._desk.preempt(victims, None, reasons.QuotaLowered(queue.path))
-                taken = total(victim.resources for victim in victims)
-                self._desk.runtime.emit(
-                    EventKind.QUOTA_PREEMPTED, self._desk.partition, queue=queue.path, resources=taken
-                )
-                return True
+                self._bring_down(queue)
+                ran.add(queue)
         self._desk.set_alarm("quota", min(deadlines, default=None))
-        return False
+        return bool(ran)
+
+    def _bring_down(self, queue: QueueEntry) -> None:
+        self._clear(queue)
+        victims = quota.victims_over_maximum(queue)
+        self._desk.preempt(victims, None, reasons.QuotaLowered(queue.path))
+        taken = total(victim.resources for victim in victims)
+        self._desk.runtime.emit(EventKind.QUOTA_PREEMPTED, self._desk.partition, queue=queue.path, resources=taken)

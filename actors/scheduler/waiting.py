@@ -1,11 +1,11 @@
-"""A lease's way into the backlog: refused at once, judged when the cycles settle, or ended by its timeout."""
+"""A lease's way into the backlog: refused at once, or judged when the cycles settle."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from typing import Final
 
+from apportion.actors.scheduler.deadlines import STEP
 from apportion.actors.scheduler.desk import Desk
 from apportion.core import reasons
 from apportion.core.lease_messages import RequestLease
@@ -13,10 +13,6 @@ from apportion.core.ledger.entries import AppEntry, LeaseEntry
 from apportion.core.ledger.orders import priority_at_root, share
 from apportion.core.messages import Ask
 from apportion.core.resources import NOTHING
-from apportion.core.time import nanoseconds
-
-STEP: Final = 100
-"""Asks to handle before the dispatcher gets a chance to yield."""
 
 
 class Waiting:
@@ -92,27 +88,3 @@ class Waiting:
         if self._ledger.waiting >= self.max_waiting:
             return reasons.TooManyWaiting("max_waiting", self.max_waiting)
         return None
-
-    def schedule(self) -> bool:
-        """Gives each waiting ask its next deadline. True while there are more."""
-        timetable = self._ledger.timetable
-        if timetable.unscheduled and timetable.schedule(STEP):
-            return True
-        if timetable.deadlines.heap or self._desk.alarms:
-            self._desk.set_alarm("asks", timetable.next_deadline())
-        return False
-
-    def expire(self) -> None:
-        """Looks again at the asks whose deadline has come."""
-        ledger = self._ledger
-        for _ in range(STEP):
-            if (ask := ledger.timetable.pop_due()) is None:
-                return
-            lease = ask.lease
-            if lease and lease.request.timeout and ask.created + nanoseconds(lease.request.timeout) <= ledger.now:
-                self._desk.deny(lease, "timeout")
-                continue
-            ledger.reseat(ask)
-            if ask.reserved is not None:  # Its reservation may now be stale enough to give way.
-                ledger.version += 1
-        self._desk.set_alarm("asks", ledger.now)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, TypeAlias
 
 from apportion.core.config.model import Limit
-from apportion.core.ledger.entries import Account, AppEntry, QueueEntry, Quota
+from apportion.core.ledger.entries import Account, AppEntry, QueueEntry, Quota, Tenant
 from apportion.core.queues.spec import QueueSpec
 from apportion.core.resources import add, subtract
 from apportion.core.states import AppState
@@ -53,6 +53,7 @@ def full_slot(app: AppEntry) -> Quota | None:
 class Accounts:
     def __init__(self) -> None:
         self.open: dict[tuple[str, str, str], Account] = {}
+        self._tenants: dict[tuple[QueueEntry, str], Tenant] = {}
 
     def attach(self, app: AppEntry) -> None:
         """Works out the quotas of an application, and charges its accounts with what it holds."""
@@ -78,6 +79,27 @@ class Accounts:
             app.charged += app.accounts
             app.usage += tuple(account.used for account in accounts)
             app.limits, app.bounds = limited + app.limits, limited + app.bounds
+        if app.leases and leaf.spec.policy.fair:
+            app.usage += (self._join_tenant(app).used,)
+        else:
+            self.leave_tenant(app)
+
+    def _join_tenant(self, app: AppEntry) -> Tenant:
+        if app.tenant is None:
+            key = (app.queue, app.user)
+            app.tenant = self._tenants.get(key) or self._tenants.setdefault(key, Tenant())
+            app.tenant.apps[app] = None
+            add(app.tenant.used, app.real)
+        return app.tenant
+
+    def leave_tenant(self, app: AppEntry) -> None:
+        """Not part of `detach`, so that a reload keeps the turns."""
+        if (tenant := app.tenant) is not None:
+            app.tenant = None
+            del tenant.apps[app]
+            subtract(tenant.used, app.real)
+            if not tenant.apps:
+                del self._tenants[app.queue, app.user]
 
     def detach(self, app: AppEntry) -> None:
         for account in app.accounts:

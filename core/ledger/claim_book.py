@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from apportion.core.ledger.accounts import full_slot
 from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, QueueEntry
 from apportion.core.ledger.parking import open_gate
 from apportion.core.ledger.ranking import Key
@@ -19,6 +20,8 @@ class ClaimBook:
         self.all: dict[Claim, None] = {}
         self.by_shape: dict[Key, Claim] = {}
         """The claim on nodes that speaks for each shape in each leaf."""
+        self.contested: dict[Claim, None] = {}
+        """Those that keep free room from a lease only because of the present order of service."""
 
     def add(self, claim: Claim) -> None:
         claim.lease.claim = claim
@@ -28,6 +31,22 @@ class ClaimBook:
         if claim.shape is not None:
             self.by_shape.setdefault(claim.shape, claim)
         self._ledger.version += 1
+
+    def contest(self, claims: list[Claim]) -> None:
+        for claim in claims:
+            if not claim.lease.pinned:
+                self.contested[claim] = None
+
+    def order_moved(self) -> None:
+        for claim in self.contested:
+            self._wake_behind(claim)
+        self.contested.clear()
+
+    def slot_taken(self) -> None:
+        """A claimant that a limit on running applications now holds back must let its claim go."""
+        for lead in [claim.lease.members[0] for claim in self.all]:
+            if full_slot(lead.app) is not None:
+                self._ledger.reseat(lead)
 
     def guarantee_used(self, leaf: QueueEntry, taken: Resources) -> None:
         """A claimant that this has put beyond its guarantee no longer holds back those within theirs."""
@@ -42,9 +61,12 @@ class ClaimBook:
         """A lease that this has brought within its guarantee may pass claims anywhere."""
         for queue in leaf.lineage:
             if queue.pending and queue.spec.guaranteed and not fits(queue.spec.guaranteed, queue.used):
-                for claim in self.all:
-                    self._wake_behind(claim)
+                self.wake_behind_all()
                 return
+
+    def wake_behind_all(self) -> None:
+        for claim in self.all:
+            self._wake_behind(claim)
 
     def _wake_behind(self, claim: Claim) -> None:
         for place in claim.holds:
@@ -58,6 +80,7 @@ class ClaimBook:
             return
         lease.claim = None
         del self.all[claim]
+        self.contested.pop(claim, None)
         for place in claim.holds:
             del place.claims[claim]
         if claim.shape is not None:

@@ -120,7 +120,7 @@ class _Choice:
             heap = self._heaps[need] = [
                 (shortfall(node.room, need), bool(node.claims), node.id, node)
                 for node in nodes
-                if node.entry is not None and node not in lease.passed_over
+                if node.entry is not None and node not in lease.tried_nodes
             ]
             heapify(heap)
         while heap:

@@ -107,12 +107,27 @@ class TaskGroup:
         self.members: dict[AskEntry, None] = {}
         """Pending real asks."""
 
+    def offer(self, placeholder: AskEntry) -> None:
+        """The oldest is replaced first, whatever its priority."""
+        self.replaceable.put((*placeholder.order[1:], placeholder))
+
+
+class Tenant:
+    """One user's leases in one leaf. They have one share, though each set of groups has its own application."""
+
+    __slots__ = ("apps", "turn", "used")
+
+    def __init__(self) -> None:
+        self.apps: dict[AppEntry, None] = {}
+        self.used: Tally = {}
+        self.turn = 0
+
 
 class AppEntry:
     __slots__ = (
         "accounts", "asks", "backoff_until", "bounds", "charged", "counted", "gang_total", "gate", "group", "groups",
         "id", "key", "leases", "limits", "lines", "needs_slot", "placeholders", "priorities", "priority", "queue",
-        "real", "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "turn", "usage",
+        "real", "reserved_placeholders", "serial", "starting", "state", "submitted", "task_groups", "tenant", "usage",
         "user",
     )  # fmt: skip
 
@@ -132,7 +147,7 @@ class AppEntry:
         self.accounts: tuple[Account, ...] = ()
         self.charged: tuple[Quota, ...] = queue.lineage
         self.usage: tuple[Tally, ...] = ()
-        """What each of those has in use."""
+        """What each of those has in use, and its tenant."""
         self.limits: tuple[Quota, ...] = ()
         """The quotas with a maximum: accounts first, then from the leaf up, without root."""
         self.bounds: tuple[Quota, ...] = ()
@@ -148,7 +163,8 @@ class AppEntry:
         self.task_groups: dict[str, TaskGroup] = {}
         self.priorities = Priorities()
         self.priority: int | None = None
-        self.turn = 0
+        self.tenant: Tenant | None = None
+        """Set for an application of leases in a fair queue."""
         self.key: Key = ()
         self.lines: dict[Kind, Line] = {}
         self.gate: Gate = {}
@@ -200,8 +216,8 @@ class LeaseEntry:
     """One request, whose members start together. Only the first member stands in the backlog."""
 
     __slots__ = (
-        "admitted", "claim", "exact", "members", "passed_over", "patience", "pinned", "plan", "priority", "progress",
-        "request", "started", "total", "urgent",
+        "admitted", "claim", "exact", "members", "patience", "pinned", "plan", "priority", "progress",
+        "request", "started", "total", "tried_nodes", "urgent",
     )  # fmt: skip
 
     def __init__(self, request: RequestLease, members: list[AskEntry]) -> None:
@@ -224,7 +240,8 @@ class LeaseEntry:
         self.progress: dict[NodeEntry, int] = {}
         """For each claimed node where something is lacking: when it was claimed, or last freed some of that."""
         self.patience = FIRST_PATIENCE
-        self.passed_over = NO_NODES
+        self.tried_nodes = NO_NODES
+        """Those that its claim has moved on from."""
         self.started = 0
 
 

@@ -90,7 +90,7 @@ class Ledger:
         if (lease := ask.lease) is None or ask is lease.members[0]:
             self.backlog.seat(ask, kinds_of(self, ask))
             if lease is None or lease.request.timeout or lease.claim or ask.app.queue.guarantor:
-                self.timetable.unscheduled[ask] = None
+                self.timetable.unscheduled[ask] = self.now
 
     def pending_asks(self, apps: Iterable[AppEntry]) -> Iterator[AskEntry]:
         return (ask for app in apps for ask in app.asks.values() if ask.pending)
@@ -207,6 +207,7 @@ class Ledger:
         self.slots.move(app, AppState.COMPLETED)
         self.slots.set_starting(app, False)
         self.accounts.detach(app)
+        self.accounts.leave_tenant(app)
         del self.apps[app.id], app.queue.apps[app]
 
     # Asks
@@ -236,8 +237,7 @@ class Ledger:
         add_to_each(app.queue.pending_up, resources)
         if spec.task_group and not spec.placeholder:
             app.task_groups[spec.task_group].members[ask] = None
-        self.backlog.stale_apps[app] = None
-        self.version += 1
+        self._standing_changed(app)
         self.reseat(ask)
 
     def unpend(self, ask: AskEntry) -> None:
@@ -259,9 +259,16 @@ class Ledger:
             if lease.admitted:
                 self.count_waiting(lease, -1)
         self.backlog.unseat(ask)
-        self.backlog.stale_apps[app] = None
         self.timetable.remove(ask)
+        self._standing_changed(app)
+
+    def _standing_changed(self, app: AppEntry) -> None:
         self.version += 1
+        self.backlog.stale_apps[app] = None
+        if app.tenant is not None and len(app.tenant.apps) > 1:
+            self.backlog.stale_apps.update(app.tenant.apps)
+        if self.claims.contested:
+            self.claims.order_moved()
 
     def count_waiting(self, lease: LeaseEntry, step: int) -> None:
         app = lease.members[0].app
@@ -296,7 +303,7 @@ class Ledger:
             self.slots.set_counted(app, True)
         if spec.placeholder:
             if not ask.leaving:
-                app.task_groups[spec.task_group].replaceable.put((*ask.order[1:], ask))
+                app.task_groups[spec.task_group].offer(ask)
             if app.gate:
                 open_gate(app.gate)
             self.slots.check_gathering(app)
@@ -310,8 +317,7 @@ class Ledger:
                     self.reseat(claim.lease.members[0])
         if self.claims.all and app.queue.guarantor is not None:
             self.claims.guarantee_used(app.queue, resources)
-        self.backlog.stale_apps[app] = None
-        self.version += 1
+        self._standing_changed(app)
 
     def discharge(self, ask: AskEntry) -> None:
         app, spec, resources = ask.app, ask.spec, ask.resources
@@ -331,8 +337,7 @@ class Ledger:
             self.timed.pop(ask, None)
         if self.claims.all and app.queue.guarantor is not None:
             self.claims.guarantee_freed(app.queue)
-        self.backlog.stale_apps[app] = None
-        self.version += 1
+        self._standing_changed(app)
 
     def forget(self, ask: AskEntry) -> None:
         """Removes an ask in any state. Its reservation has ended already."""
@@ -387,7 +392,7 @@ class Ledger:
     def stay(self, placeholder: AskEntry) -> None:
         """Its replacement never started."""
         placeholder.leaving = False
-        placeholder.app.task_groups[placeholder.spec.task_group].replaceable.put((*placeholder.order[1:], placeholder))
+        placeholder.app.task_groups[placeholder.spec.task_group].offer(placeholder)
 
     # Reservations and victims
 

@@ -105,7 +105,7 @@ def app_key(app: AppEntry, priority: int, cluster: Amounts) -> Key:
     queue = app.queue
     policy = queue.spec.policy
     if app.leases:
-        return (share(app.real, queue.scale, cluster), app.turn) if policy.fair else ()
+        return () if (tenant := app.tenant) is None else (share(tenant.used, queue.scale, cluster), tenant.turn)
     shares: Key = ()
     if policy.fair and app.real:
         guaranteed, ratios = queue.floors, []

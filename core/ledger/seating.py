@@ -88,15 +88,15 @@ def _kinds_of_lease(ledger: Ledger, ask: AskEntry, lease: LeaseEntry) -> tuple[K
     return (kind,)
 
 
-def next_change(ledger: Ledger, ask: AskEntry) -> int | None:
-    """The next instant at which the ask has to be looked at again although nothing else has happened."""
+def next_change(ledger: Ledger, ask: AskEntry, since: int) -> int | None:
+    """The first instant after `since` at which time alone makes a difference to the ask. It may have passed."""
     instants = [preempts_from(ledger, ask)]
     if (lease := ask.lease) is not None:
-        instants += [since + lease.patience for since in lease.progress.values()]
+        instants += [at + lease.patience for at in lease.progress.values()]
         if lease.request.timeout:
             instants.append(max(ledger.now + 1, ask.created + nanoseconds(lease.request.timeout)))
     else:
         instants += [ask.created + RESERVATION_DELAY + 1, ask.app.backoff_until]
         if ask.reserved is not None:
             instants += [each + RESERVATION_TIMEOUT + 1 for each in (ask.reserved_at, ask.created + RESERVATION_DELAY)]
-    return min((instant for instant in instants if instant is not None and instant > ledger.now), default=None)
+    return min((instant for instant in instants if instant is not None and instant > since), default=None)

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from apportion.core.ledger.ledger import Ledger
 
 
+def has_started(gang: AppEntry) -> bool:
+    return bool(gang.placeholders or gang.reserved_placeholders)
+
+
 class Slots:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -29,6 +33,8 @@ class Slots:
                     open_gate(queue.slot_gate)
             if step > 0 and app.starting:
                 self.set_starting(app, False)
+            if step > 0 and self._ledger.claims.all:
+                self._ledger.claims.slot_taken()
         if app.needs_slot or state is ACCEPTED:
             self.check(app)
         if app.gang_total:
@@ -39,6 +45,7 @@ class Slots:
         """An Accepted application takes a slot with its first placeholder or reservation."""
         if not app.starting and app.state is ACCEPTED:
             self.set_starting(app, True)
+            self._ledger.claims.slot_taken()
 
     def set_starting(self, app: AppEntry, starting: bool) -> None:
         if app.starting != starting:
@@ -57,6 +64,7 @@ class Slots:
                 open_gate(account.slot_gate)
         if counted and app.accounts:
             self.check(app)
+            self._ledger.claims.slot_taken()
 
     def check(self, app: AppEntry) -> None:
         """`needs_slot` keeps asks that a queue's limit on applications can hold back in lanes of their own."""
@@ -70,8 +78,7 @@ class Slots:
             open_gate(app.gate)
 
     def check_gathering(self, app: AppEntry) -> None:
-        started = app.placeholders or app.reserved_placeholders
-        if started and app.state is ACCEPTED and not fits(app.gang_total, app.placeholders):
+        if has_started(app) and app.state is ACCEPTED and not fits(app.gang_total, app.placeholders):
             self.gathering[app] = None
         else:
             self.gathering.pop(app, None)

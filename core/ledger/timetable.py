@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 class Timetable:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.unscheduled: dict[AskEntry, None] = {}
-        """Pending asks whose deadline is out of date. Most are placed first, and never need one."""
+        self.unscheduled: dict[AskEntry, int] = {}
+        """Pending asks whose deadline is out of date, and since when. Most are placed first, and never need one."""
         self.deadlines: Ranking[AskEntry] = Ranking()
         self.cooling: dict[AskEntry, None] = {}
         """Asks that failed to preempt, and have no deadline for that until something changes."""
@@ -24,8 +24,8 @@ class Timetable:
     def schedule(self, most: int) -> bool:
         """Gives some of the unscheduled asks their deadlines. True if more are left."""
         for _ in range(min(most, len(self.unscheduled))):
-            ask = self.unscheduled.popitem()[0]
-            if (instant := next_change(self._ledger, ask)) is None:
+            ask, since = self.unscheduled.popitem()
+            if (instant := next_change(self._ledger, ask, since)) is None:
                 self.deadlines.discard(ask)
             else:
                 self.deadlines.put((instant, ask.order[2], ask))
@@ -55,7 +55,7 @@ class Timetable:
             assert ask.failed_at is not None
             periods = max(1, -((ask.failed_at - now) // PREEMPTION_RETRY))
             ask.next_attempt = ask.failed_at + periods * PREEMPTION_RETRY
-            self.unscheduled[ask] = None
+            self.unscheduled.setdefault(ask, now)
             if ask.next_attempt <= now:
                 self._ledger.reseat(ask)
         self.cooling.clear()

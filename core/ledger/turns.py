@@ -9,6 +9,7 @@ from typing import Final
 from apportion.core.ledger.checks import Checks, full_quota
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry
 from apportion.core.ledger.ledger import Ledger
+from apportion.core.ledger.slots import has_started
 from apportion.core.ledger.trial import Trial
 from apportion.core.resources import Resources, Tally, fits, over_limit, total
 from apportion.core.states import ACCEPTED
@@ -18,8 +19,7 @@ FILTERS_PER_PLACEMENT: Final = 12
 
 
 def waits_its_turn(ledger: Ledger, checks: Checks, app: AppEntry) -> bool:
-    started = app.placeholders or app.reserved_placeholders
-    if started or not ledger.slots.gathering or not app.gang_total or app.state is not ACCEPTED:
+    if has_started(app) or not ledger.slots.gathering or not app.gang_total or app.state is not ACCEPTED:
         return False
     own = pending_placeholders(app)
     whole = total(ask.resources for ask in own)

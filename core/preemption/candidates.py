@@ -8,7 +8,7 @@ from typing import TypeAlias
 from apportion.core.ledger.entries import AskEntry, NodeEntry
 from apportion.core.ledger.ranking import Key
 from apportion.core.messages import UnitName
-from apportion.core.resources import Amounts, scale_of, total
+from apportion.core.resources import UNIT, Amounts, scale_of, total
 from apportion.core.room import Room
 
 Test: TypeAlias = Callable[[AskEntry], bool]
@@ -72,7 +72,7 @@ def unit_by_unit(node: NodeEntry, need: Amounts, candidates: list[Candidate]) ->
 
 def size_order(size: Amounts, scale: Amounts, kinds: Iterable[str]) -> list[float]:
     """Its shares of `scale`, or its amounts where there is none, from the largest down."""
-    return sorted((size.get(kind, 0) / (scale.get(kind) or 1000) for kind in kinds), reverse=True)
+    return sorted((size.get(kind, 0) / (scale.get(kind) or UNIT) for kind in kinds), reverse=True)
 
 
 class Candidates:

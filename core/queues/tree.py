@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
-from apportion.core.config.model import PartitionConfig, PlacementRule
+from apportion.core.config.model import PartitionConfig
 from apportion.core.queues.names import RECOVERY_QUEUE, parent_of
 from apportion.core.queues.placement import Applicant, choose
 from apportion.core.queues.queue import Queue, configured_spec, dynamic_queue, following_parent
@@ -26,11 +26,6 @@ class QueueTree:
         self._queues: dict[str, Queue] = {}  # A parent comes before its children and outlives them.
         self._maybe_removable: dict[str, Queue] = {}
         self.reload(config)
-
-    @property
-    def rules(self) -> tuple[PlacementRule, ...]:
-        """The placement rules in force."""
-        return self._config.rules
 
     def specs(self) -> list[QueueSpec]:
         """Every queue, parents before children."""

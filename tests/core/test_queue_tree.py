@@ -238,7 +238,7 @@ def test_an_occupied_leaf_may_become_a_parent_and_back():
 
 def test_rules_as_data():
     rule = "{name: tag, value: NS, filter: {users: ['a+'], groups: [dev]}, parent: {name: fixed, value: root}}"
-    assert rules_as_data(tree_of(rules=rule).rules) == [
+    assert rules_as_data(partition(rules=rule).rules) == [
         {
             "name": "tag",
             "parameters": {"create": "false", "tagName": "ns"},

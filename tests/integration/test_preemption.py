@@ -1,4 +1,6 @@
-from apportion import reasons
+import pytest
+
+from apportion import EventKind, reasons
 from apportion.rm import Release, Released, Reload
 from tests.integration.rig import Rig, app, ask, config, member, node, queue
 
@@ -80,3 +82,45 @@ def test_a_maximum_lowered_in_one_type_and_raised_in_another_sets_a_deadline():
     assert fake.preempted == []
     fake.wait(2)
     assert [(reply.key, reply.reason) for reply in fake.received(Released)] == [("x-3", reasons.QuotaLowered("root.a"))]
+
+
+def test_siblings_whose_maxima_fall_together_are_brought_down_in_one_round():
+    def limited(most):
+        leaves = (queue(name, max=most, properties=QUOTA_DELAY) for name in "ab")
+        return config(*leaves, queue("c"), preemption={"quotapreemptionenabled": True})
+
+    fake = Rig(limited(2))
+    fake.send(node("n1", 4), app("x", "a"), app("y", "b"), app("z", "c"))
+    fake.send(ask("x-0", 1), ask("x-1", 1), ask("y-0", 1), ask("y-1", 1))
+    fake.send(ask("z-large", 2, priority=9), ask("z-small", 1), Reload(limited(1)))
+    fake.wait(11)
+    assert (fake.preempted, fake.pending) == (["x-1", "y-1"], ["z-small"])
+
+
+def test_an_ask_does_not_inherit_the_failure_of_one_with_other_predicates():
+    fake = Rig(config(queue("p", queue("a", guaranteed=3), queue("b"), max=3)))
+    fake.predicates.only_nodes["x-2"] = ["n2"]
+    fake.send(node("n1", 2), node("n2", 2), app("y", "p.b"), app("x", "p.a"))
+    fake.send(ask("y-1", 1, node="n1"), ask("y-2", 1, node="n2"), ask("y-3", 1, node="n2"))
+    fake.send(ask("x-1", 2), ask("x-2", 2))
+    fake.wait(31)
+    assert fake.allocated == {"y-1": "n1", "x-2": "n2"}
+
+
+def test_a_delay_that_ends_before_the_first_cycle_is_not_missed():
+    fake = Rig(config(queue("a", guaranteed=2, properties={"preemption.delay": "1ms"}), queue("b")))
+    fake.send(node("n1", 2), app("y", "b"), app("x", "a"), ask("y-1", 1), ask("y-2", 1))
+    fake.send(ask("x-0", 1, may_preempt=False), ask("x-1", 1))
+    assert fake.preempted == ["y-2"]
+
+
+@pytest.mark.parametrize("size", [3, 4])
+def test_a_failed_preemption_that_cancels_a_stale_reservation_does_not_end_the_cycle(size):
+    fake = Rig(config(queue("a", guaranteed=8), queue("b", properties={"preemption.policy": "disabled"})))
+    fake.send(node("n1", 4), node("n2", 2), node("n3", 2), app("y", "b"), app("x", "a"))
+    fake.send(ask("y-running", 2, node="n1"), ask("y-low", 3))
+    fake.wait(7300)
+    fake.send(ask("x-high", size, priority=5))
+    fake.wait(31)
+    assert [event.detail for event in fake.happened(EventKind.UNRESERVED)] == ["stale"]
+    assert fake.reserved == {"y-low": "n1"}

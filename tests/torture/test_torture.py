@@ -35,7 +35,7 @@ def never_wake(patch):
 
 def ignore_memory(patch):
     fits = Room.fits
-    patch.setattr(Room, "fits", lambda self, ask: fits(self, {kind: ask[kind] for kind in ask if kind != "mem"}))
+    patch.setattr(Room, "fits", lambda self, ask: fits(self, ask - {"mem": ask.get("mem", 0)}))
 
 
 def ignore_quotas(patch):

@@ -14,6 +14,7 @@ from apportion.actors.system import System
 from apportion.core import views
 from apportion.core.audit import DescribeBooks, LedgerBooks, NodeBooks, audit
 from apportion.core.lease_messages import LeaseDenied, LeaseGranted, LeaseRevoked, ReleaseLease, RequestLease
+from apportion.core.ledger.backlog import REVOKING
 from apportion.core.time import HOUR, SECOND, nanoseconds
 from tests.torture import moves
 from tests.torture.configs import random_config
@@ -62,7 +63,7 @@ class World:
         self._replies, self._answered, self._placed_by_rm = [], set(), set()
         self._confirm_at_once = rng.random() < 0.5
         has_asks, has_leases = rng.choice([(True, False), (True, False), (False, True), (False, True), (True, True)])
-        self._only_asks = not has_leases
+        self._only_asks, self._only_leases = not has_leases, not has_asks
         self.named_units = has_leases and rng.random() < 0.6
         self.most_work = rng.choice([3, 5, 8, 12])
         self.estimates = rng.random() < 0.4
@@ -86,6 +87,8 @@ class World:
                 self.step(wait=rng.choice([0.3, 1.1, 2.5, 16, 31, 65, 65] + [7300] * (roll < 0.005)))
             elif roll < 0.16 and self._only_asks and not self.predicates.raising:  # Any try could end an ask.
                 self._try_everything_again()
+            elif roll < 0.2 and self._only_leases:
+                self._try_leases_again()
             else:
                 batch = rng.choices(kinds, weights, k=rng.choice([1, 1, 1, 3]))
                 if moves.resend in batch:  # After a release in the same batch it would be a new ask under an old key.
@@ -177,6 +180,18 @@ class World:
         twin = structs.replace(partition, resolver="" if partition.resolver else "unused")
         self.step(self.configure(structs.replace(self._config, partitions=(twin,))), wait=0)
         assert [book for book in self._books if isinstance(book, NodeBooks)] == before, "an ask was left asleep"
+
+    def _try_leases_again(self):
+        """No lease could start beside the claims as they stand. A reload would move them, so this wakes by hand."""
+        ledger = self.system._cluster._actor._partitions["default"]._actor._scheduler._actor._open()
+        claims = list(ledger.claims.all)
+        for line in [line for ask in ledger.pending_asks(ledger.apps.values()) for line in ask.lines]:
+            for sleeper in (line, line.lane, line.lane.crowd) if line.kind.stage != REVOKING else ():
+                sleeper.wake()
+        self.step(wait=0)
+        if any(isinstance(reply, LeaseGranted) for reply in self._replies):
+            moved = [claim for claim in claims if claim.lease.members[0].pending and claim.lease.claim is not claim]
+            assert moved, "a lease was left asleep"
 
     def _drain(self):
         """With the faults over and every holder leaving, each ask runs unless it never could."""

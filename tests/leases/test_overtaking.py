@@ -1,0 +1,103 @@
+"""A claim is passed only by what the order of service puts ahead of it, and then without delay."""
+
+import pytest
+
+from tests.leases.rig import config, queue
+
+
+async def test_a_lease_that_waits_only_for_a_claim_does_not_lock_that_claim_out(start):
+    rig = await start(nodes={"box": {"gpu": 2}, "pool": {"db": 1}})
+    holder = await rig.ask("holder", {"db": 1})
+    first = await rig.ask("first", [{"gpu": 1}, {"db": 1}])
+    second = await rig.ask("second", {"gpu": 2})
+    await holder.leave()
+    assert (first.holding, second.holding) == (True, False)
+
+
+async def test_a_lease_that_comes_to_stay_ahead_stays_behind_the_claim_in_its_way(start):
+    rig = await start({"gpu": 4, "db": 1}, config())
+    connection, device = await rig.ask("connection", {"db": 1}), await rig.ask("device", {"gpu": 1})
+    first = await rig.ask("first", {"gpu": 1, "db": 1})
+    second = await rig.ask("second", {"gpu": 4})
+    await device.leave()
+    assert second.waiting
+    await connection.leave()
+    assert (first.holding, second.holding) == (True, False)
+
+
+@pytest.mark.parametrize("settings", [config(), None], ids=["fifo", "fair"])
+async def test_streams_of_each_type_do_not_starve_a_lease_of_both(start, settings):
+    rig = await start({"gpu": 2, "memory": 2}, settings)
+    for kind in ("gpu", "memory"):
+        await rig.ask(kind, {kind: 2}, hold=10)
+        await rig.step(5 if kind == "gpu" else 0)
+    both = await rig.ask("both", {"gpu": 1, "memory": 1}, hold=1)
+    for number in range(6):
+        await rig.ask(f"later-{number}", {("gpu", "memory")[number % 2]: 2}, hold=10)
+    await rig.step(100)
+    assert rig.order[2] == both.name
+
+
+async def test_a_lease_passes_a_claim_as_soon_as_its_share_is_the_lower(start):
+    rig = await start(nodes={"box": {"gpu": 1, "memory": 4}, "pool": {"db": 4}})
+    await rig.ask("holder", {"gpu": 1}, user="cy")
+    await rig.ask("ann's", {"db": 1}, user="ann")
+    connections = await rig.ask("bob's", {"db": 2}, user="bob")
+    await rig.ask("claimant", {"gpu": 1, "memory": 4}, user="ann")
+    small = await rig.ask("small", {"memory": 1}, user="bob")
+    assert small.waiting
+    await connections.leave()
+    assert small.holding
+
+
+async def test_a_claimant_whose_queue_runs_out_of_applications_lets_its_claim_go(start):
+    settings = config(queue("one", maxapplications=1), queue("other"))
+    rig = await start({"gpu": 4}, settings, nodes={"pool": {"db": 1}})
+    await rig.ask("holder", {"gpu": 2}, queue="other")
+    await rig.ask("claimant", {"gpu": 4}, queue="one", user="ann")
+    behind = await rig.ask("behind", {"gpu": 1}, queue="other")
+    assert behind.waiting
+    await rig.ask("takes the slot", {"db": 1}, queue="one", user="bob")
+    assert behind.holding
+
+
+async def test_a_user_has_one_share_whatever_the_groups(start):
+    rig = await start({"gpu": 4})
+    holder = await rig.ask("holder", {"gpu": 4}, user="cy")
+    for number in range(4):
+        await rig.ask("ann", {"gpu": 1}, user="ann", groups=[f"group-{number}"])
+    for _ in range(4):
+        await rig.ask("bob", {"gpu": 1}, user="bob")
+    await holder.leave()
+    assert rig.order[1:] == ["ann", "bob", "ann", "bob"]
+
+
+async def test_room_that_an_overrun_leaves_beside_a_claim_is_used_at_once(start):
+    rig = await start({"gpu": 4})
+    await rig.ask("early", {"gpu": 2}, duration=10)
+    await rig.ask("late", {"gpu": 1}, duration=20)
+    await rig.ask("claimant", {"gpu": 3}, duration=10)
+    long = await rig.ask("long", {"gpu": 1}, duration=100)
+    await rig.step(3600)
+    assert long.started == pytest.approx(20)
+
+
+async def test_a_claim_stays_on_a_node_that_is_expected_to_come_free(start):
+    rig = await start(nodes={"n1": {"gpu": 2}, "n2": {"gpu": 2}})
+    await rig.ask("soon", {"gpu": 1}, hold=61, duration=61, node="n1")
+    await rig.ask("late", {"gpu": 1}, hold=1000, duration=1000, node="n2")
+    claimant = await rig.ask("claimant", {"gpu": 2}, duration=10)
+    await rig.ask("long", {"gpu": 1}, hold=900, duration=900, node="n1")
+    await rig.step(2000)
+    assert claimant.started == 61
+
+
+async def test_backfill_under_its_quota_does_not_cost_a_claimant_its_node(start):
+    rig = await start({"gpu": 4}, config(queue("own", max={"gpu": 4}), queue("other")))
+    await rig.ask("holder", {"gpu": 2}, hold=10, duration=10, queue="other")
+    claimant = await rig.ask("claimant", {"gpu": 4}, duration=10, queue="own")
+    short = await rig.ask("short", {"gpu": 1}, hold=5, duration=5, queue="own")
+    assert short.holding
+    await rig.ask("long", {"gpu": 1}, hold=100, duration=100, queue="other")
+    await rig.step(200)
+    assert claimant.started == 10
