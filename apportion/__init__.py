@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from apportion import reasons as reasons
 from apportion.actors.clock import VirtualClock
+from apportion.adapters.leases.arguments import Amounts, Capacity
 from apportion.adapters.leases.errors import (
     Forbidden,
     Impossible,
@@ -21,11 +22,13 @@ from apportion.adapters.leases.errors import (
 )
 from apportion.adapters.leases.events import Event
 from apportion.adapters.leases.lease import Lease
+from apportion.adapters.leases.lessor import Lessor
 from apportion.adapters.leases.scheduler import Scheduler
-from apportion.adapters.leases.snapshot import Snapshot
+from apportion.adapters.leases.snapshot import NodeSnapshot, QueueSnapshot, Snapshot
 from apportion.adapters.leases.tickets import Revocation
 from apportion.core.config import Config, ConfigError
 from apportion.core.events import EventKind
+from apportion.core.views import LeaseSnapshot
 
 if TYPE_CHECKING:
     from apportion.adapters.http.app import asgi_app as asgi_app
@@ -33,6 +36,8 @@ if TYPE_CHECKING:
     from apportion.adapters.remote.client import connect as connect
 
 __all__ = [
+    "Amounts",
+    "Capacity",
     "Config",
     "ConfigError",
     "Event",
@@ -42,8 +47,12 @@ __all__ = [
     "InvalidRequest",
     "Lease",
     "LeaseError",
+    "LeaseSnapshot",
     "LeaseTimeout",
+    "Lessor",
+    "NodeSnapshot",
     "Overloaded",
+    "QueueSnapshot",
     "Rejected",
     "Revocation",
     "Revoked",

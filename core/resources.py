@@ -55,7 +55,8 @@ def listed(numbers: Mapping[str, Number]) -> str:
 class Resources(dict[str, int]):
     """An immutable, hashable map from resource type to amount, in thousandths of a base unit.
 
-    Build one with `Resources.from_base({"vcore": 500})` or `parse_resources({"vcore": "500m"})`.
+    Build one with `Resources.from_base({"vcore": 500})` or `parse_resources({"vcore": "500m"})`. The constructor
+    takes thousandths, so `Resources({"gpu": 1})` is 0.001 of a GPU.
     """
 
     __slots__ = ("_hash", "pairs")

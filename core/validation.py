@@ -17,7 +17,7 @@ MAX_SECONDS: Final = 1e12
 
 def amounts_problem(resources: Resources) -> BadRequest | None:
     if not isinstance(resources, Resources):
-        return BadRequest(f"amounts must be Resources, not {type(resources).__name__}")
+        return BadRequest(f"amounts must be Resources, as parse_resources gives them, not {type(resources).__name__}")
     for kind, amount in resources.pairs:
         if type(amount) is not int or not 0 <= amount <= MAX_AMOUNT:
             return BadRequest(f"the amount of {kind} is negative, too large or not a whole number of thousandths")

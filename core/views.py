@@ -144,7 +144,7 @@ class AccountView(Struct, frozen=True, kw_only=True):
     """For a user: the group that each running application is charged to, if any."""
 
 
-class LeaseView(Struct, frozen=True, kw_only=True):
+class LeaseSnapshot(Struct, frozen=True, kw_only=True):
     """A lease, or one member of a gang. `waited` is in seconds. A waiting one has a `reason` and no `node`."""
 
     name: str
@@ -198,11 +198,11 @@ class DescribeAccounts(Query[AccountView], frozen=True):
     partition: str = DEFAULT_PARTITION
 
 
-class DescribeLeases(Query[LeaseView], frozen=True):
+class DescribeLeases(Query[LeaseSnapshot], frozen=True):
     partition: str = DEFAULT_PARTITION
 
 
-class DescribeSnapshot(Query[PartitionView | NodeView | LeaseView], frozen=True):
+class DescribeSnapshot(Query[PartitionView | NodeView | LeaseSnapshot], frozen=True):
     """One partition with its nodes and leases, all at one instant."""
 
     partition: str = DEFAULT_PARTITION

@@ -1,29 +1,43 @@
 """What is listed here is promised to keep working. Add to it; never take away."""
 
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_origin
 
 import pytest
 
 import apportion
 from apportion import reasons, rm
+from apportion.adapters.leases.events import EventStream
+from apportion.core import views
+from apportion.core.audit import Problem
 
 PINNED = Path(__file__).parent / "data" / "public_names.txt"
 NEED_AN_EXTRA = ["MetricsCollector", "asgi_app", "connect"]
+VIEWS = ["Account", "Application", "Ask", "Node", "Partition", "Queue"]
 INTERNAL = {
-    "Dispatcher": {"inspect_now", "log", "measure", "send_unchecked", "when_stopped"},
+    "AccountView": {"charged"},
+    "ApplicationView": {"backoff_until", "peak", "serial", "task_groups"},
+    "AskView": {"attempted", "caused_preemption", "name", "needs_capacity", "replaced_created"},
+    "PartitionView": {"config", "records"},
+    "QueueView": {"starting"},
+    "FakePods": {"bindings", "namespaces", "new", "pods", "requests", "show", "unschedulable"},
+    "Dispatcher": {"clock", "inspect_now", "log", "measure", "running", "send_unchecked", "when_stopped"},
     "VirtualClock": {"call_at", "now_ns", "watch"},
     "Config": {"checksum", "document", "partitions"},
-    "FakeRM": {"confirmation"},
-    "Resources": {"clear", "pop", "popitem", "setdefault", "update", "without_zeros"},
+    "FakeRM": {"confirmation", "post", "subscribers", "system", "unconfirmed"},
+    "Resources": {"clear", "pairs", "pop", "popitem", "setdefault", "update", "without_zeros"},
 }
 EXPORTS = {
     f"{module.__name__}.{name}": getattr(module, name)
     for module, more in [(apportion, NEED_AN_EXTRA), (reasons, []), (rm, [])]
     for name in [*module.__all__, *more]
 }
+RECEIVED = [EventStream, Problem, *(getattr(views, f"{kind}View") for kind in VIEWS)]
+"""Types that users get back and do not import. Their members are promised too."""
 
 
 def parameters(function):
@@ -32,22 +46,41 @@ def parameters(function):
     return ", ".join(f"{'*' * (p.kind is keyword_only)}{p.name}{'?' * (p.default is not p.empty)}" for p in listed)
 
 
+def attributes(cls):
+    made = vars(cls).get("__init__")
+    own = inspect.isfunction(made) and made.__module__ == cls.__module__
+    return re.findall(r"self\.(\w+)(?:: [^=]+| |, .*)= ", inspect.getsource(made)) if own else []
+
+
 def surface(name, thing):
     """A line for each callable or member. `*` marks a keyword-only parameter, and `?` one with a default."""
+    if get_origin(thing):
+        yield name
+        return
     if not inspect.isclass(thing) or (hasattr(thing, "__struct_fields__") and thing is not apportion.Config):
         yield f"{name}({parameters(thing)})"
         return
-    built_by_users = inspect.isfunction(vars(thing).get("__init__")) and thing not in (apportion.Lease, rm.Predicates)
+    built_by_users = inspect.isfunction(vars(thing).get("__init__")) and thing not in (
+        apportion.Lease,
+        apportion.Lessor,
+        rm.Predicates,
+    )
     yield f"{name}({parameters(thing.__init__)})" if built_by_users and not issubclass(thing, Exception) else name
-    members = {key for base in thing.__mro__ if base.__module__.startswith("apportion") for key in vars(base)}
-    for member in sorted(members - INTERNAL.get(thing.__name__, set())):
+    yield from members(name, thing)
+
+
+def members(name, thing):
+    ours = [base for base in thing.__mro__ if base.__module__.startswith("apportion")]
+    keys = {key for base in ours for key in (*vars(base), *attributes(base))}
+    for member in sorted(keys - INTERNAL.get(thing.__name__, set())):
         if not member.startswith("_"):
-            value = getattr(thing, member)
+            value = getattr(thing, member, None)
             yield f"{name}.{member}({parameters(value)})" if inspect.isroutine(value) else f"{name}.{member}"
 
 
 def listing():
-    return [line for name, thing in sorted(EXPORTS.items()) for line in surface(name, thing)]
+    exported = [line for name, thing in sorted(EXPORTS.items()) for line in surface(name, thing)]
+    return exported + [line for thing in RECEIVED for line in members(f"({thing.__name__})", thing)]
 
 
 def test_the_public_names_are_those_that_are_pinned():

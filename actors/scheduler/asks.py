@@ -72,6 +72,8 @@ class AskPasses:
         if (outcome := self._try(ask)) is DECIDED:
             return True
         line = ask.lines[-1]  # The try may have moved it.
+        if outcome is Outcome.NOT_ITS_TURN and ask.app.queue.guarantor is not None and may_preempt(ledger, ask):
+            self._single_out_refused(line)
         if outcome is Outcome.NOT_ITS_TURN or ledger.version != version:  # After a change, its like may not fail alike.
             line.park(ledger.gates.on_change)
         elif outcome is Outcome.NO_REQUIRED_NODE:
@@ -89,6 +91,12 @@ class AskPasses:
         else:
             self._park_for_node(line, ask, None if may_reserve(ledger, ask) else ask.resources)
         return False
+
+    def _single_out_refused(self, line: Line) -> None:
+        """A placeholder that predicates keep from every node may preempt, even while its gang waits its turn."""
+        for ask in list(line.asks.ordered())[1:]:
+            if isinstance(found := self._desk.scan(ask, self._ledger.nodes), Miss):
+                self._note_refusals(ask, found, on_its_own=True)
 
     def _counting_misses(self, line: Line) -> bool:
         """One visit to an application in a leaf with back-off."""

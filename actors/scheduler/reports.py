@@ -121,7 +121,7 @@ def describe_leases(desk: Desk) -> Iterator[None]:
     for app in ledger.apps.values():
         for ask in app.asks.values() if app.leases else ():
             assert ask.lease is not None
-            view = views.LeaseView(
+            view = views.LeaseSnapshot(
                 name=name_of(ask),
                 queue=app.queue.path,
                 user=app.user,

@@ -24,7 +24,9 @@ MAX_UNITS: Final = 100_000
 MOST_REMEMBERED_TYPES: Final = 16
 
 Amounts: TypeAlias = Mapping[str, float | str]
+"""A request: a number or a quantity for each type."""
 Capacity: TypeAlias = Mapping[str, float | str | Sequence[UnitName]]
+"""What a node has. A sequence names the units of its type."""
 Selector: TypeAlias = Mapping[str, str | Collection[str]]
 
 

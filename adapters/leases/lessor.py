@@ -14,6 +14,8 @@ from apportion.core.resources import Resources
 
 
 class Lessor:
+    """The type to annotate with where both a `Scheduler` and what `connect` gives will do. Not for subclassing."""
+
     def __init__(self) -> None:
         self._numbers = count(1)
 

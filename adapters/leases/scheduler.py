@@ -104,7 +104,7 @@ class Scheduler(Lessor):
 
     def _tickets(self) -> Session:
         if (session := self._session) is None:
-            raise SchedulerClosed(Closed())
+            raise SchedulerClosed(Closed(), f"{Closed()}: use it inside `async with`")
         return session
 
     async def add_node(self, id: str, capacity: Capacity, *, labels: Mapping[str, str] | None = None) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from apportion.core.messages import Units
 from apportion.core.resources import NOTHING, Number, as_numbers
-from apportion.core.views import LeaseView, NodeView, PartitionView
+from apportion.core.views import LeaseSnapshot, NodeView, PartitionView
 
 
 class QueueSnapshot(Struct, frozen=True, kw_only=True):
@@ -38,17 +38,17 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     queues: tuple[QueueSnapshot, ...]
     nodes: tuple[NodeSnapshot, ...]
-    held: tuple[LeaseView, ...]
-    waiting: tuple[LeaseView, ...]
+    held: tuple[LeaseSnapshot, ...]
+    waiting: tuple[LeaseSnapshot, ...]
 
 
-def snapshot_of(views: Iterable[PartitionView | NodeView | LeaseView]) -> Snapshot:
+def snapshot_of(views: Iterable[PartitionView | NodeView | LeaseSnapshot]) -> Snapshot:
     queues: list[QueueSnapshot] = []
     nodes: list[NodeSnapshot] = []
-    held: list[LeaseView] = []
-    waiting: list[LeaseView] = []
+    held: list[LeaseSnapshot] = []
+    waiting: list[LeaseSnapshot] = []
     for view in views:
-        if isinstance(view, LeaseView):
+        if isinstance(view, LeaseSnapshot):
             (waiting if view.node is None else held).append(view)
         elif isinstance(view, NodeView):
             nodes.append(

@@ -1,5 +1,5 @@
 from apportion.rm import ApplicationUpdated, AppState, ReleaseType, RemoveApplication
-from tests.integration.rig import Rig, amounts, app, ask, member, node, placeholder
+from tests.integration.rig import Rig, amounts, app, ask, config, member, node, placeholder, queue
 
 
 def test_the_oldest_placeholder_that_passes_is_replaced():
@@ -62,3 +62,14 @@ def test_the_creation_time_tag_shortens_the_timeout():
     assert fake.allocated == {"x-0": "n1"}
     fake.wait(2)
     assert fake.released(ReleaseType.TIMEOUT) == ["x-0"]
+
+
+def test_a_waiting_gang_preempts_for_a_placeholder_that_only_predicates_keep_out():
+    fake = Rig(config(queue("a"), queue("b", guaranteed=4), queue("c")))
+    fake.predicates.only_nodes["z-1"] = ["n2"]
+    fake.send(node("n1", 3), node("n2", 1), app("x", "a"), ask("x-0", 1, node="n2"))
+    fake.send(app("y", "c", total=2), placeholder("y-0", 1))
+    fake.send(app("z", "b", total=2), placeholder("z-0", 1), placeholder("z-1", 1))
+    assert fake.pending == ["z-0", "z-1"]
+    fake.wait(31)
+    assert fake.preempted == ["x-0"]
