@@ -17,6 +17,7 @@ from apportion.core.audit import Problem
 
 PINNED = Path(__file__).parent / "data" / "public_names.txt"
 NEED_AN_EXTRA = ["MetricsCollector", "asgi_app", "connect"]
+NOT_BUILT = [apportion.Lease, apportion.Lessor, rm.Predicates]
 VIEWS = ["Account", "Application", "Ask", "Node", "Partition", "Queue"]
 INTERNAL = {
     "AccountView": {"charged"},
@@ -60,11 +61,7 @@ def surface(name, thing):
     if not inspect.isclass(thing) or (hasattr(thing, "__struct_fields__") and thing is not apportion.Config):
         yield f"{name}({parameters(thing)})"
         return
-    built_by_users = inspect.isfunction(vars(thing).get("__init__")) and thing not in (
-        apportion.Lease,
-        apportion.Lessor,
-        rm.Predicates,
-    )
+    built_by_users = inspect.isfunction(vars(thing).get("__init__")) and thing not in NOT_BUILT
     yield f"{name}({parameters(thing.__init__)})" if built_by_users and not issubclass(thing, Exception) else name
     yield from members(name, thing)
 

@@ -92,7 +92,7 @@ class Scheduler(Actor):
         if message.alarm == "asks":
             self._cycles.deadlines.expire()
         elif message.alarm == "overrun":
-            self._cycles.deadlines.overrun()
+            self._cycles.deadlines.reconsider_backfill()
         elif message.alarm == "revoke":
             self._cycles.preempting.resume_leases()
         elif message.alarm == "predicates":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from apportion.actors.scheduler.desk import Desk
+from apportion.core.ledger.backfill import has_slipped
 from apportion.core.time import nanoseconds
 
 STEP: Final = 100
@@ -17,9 +18,12 @@ class Deadlines:
         self._ledger = desk.ledger
 
     def schedule(self) -> bool:
-        """Gives each waiting ask its next deadline. True while there are more."""
+        """Gives each waiting ask its next deadline. True if another cycle has to follow."""
         ledger, timetable = self._ledger, self._ledger.timetable
         if timetable.unscheduled and timetable.schedule(STEP):
+            return True
+        if ledger.claims.all and [claim for claim in ledger.claims.all if has_slipped(ledger, claim)]:
+            self.reconsider_backfill()
             return True
         if timetable.deadlines.heap or self._desk.alarms:
             self._desk.set_alarm("asks", timetable.next_deadline())
@@ -43,7 +47,7 @@ class Deadlines:
                 ledger.version += 1
         self._desk.set_alarm("asks", ledger.now)
 
-    def overrun(self) -> None:
-        """A holder past its estimate is expected to end at once, which may leave more room beside a claim."""
+    def reconsider_backfill(self) -> None:
+        """A claim that has slipped leaves more time before it, and a holder past its estimate more room beside it."""
         self._ledger.claims.wake_behind_all()
         self._ledger.version += 1

@@ -25,6 +25,7 @@ def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resour
         if claim.lease.urgent or (start == inf and duration is None):  # Work was revoked for an urgent one.
             return False
         if end > start:
+            claim.expected = min(claim.expected, start)
             delayed.append(claim)
     for claim in delayed:
         room = beside(forecast(ledger, claim)[1][place].copy(), place, delayed)
@@ -33,6 +34,14 @@ def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resour
             if not room.fits(part) or (room.units and any(part.get(k, 0) % room.devices[k].one for k in room.units)):
                 return False
             room.take(part)
+    return True
+
+
+def has_slipped(ledger: Ledger, claim: Claim) -> bool:
+    """Whether it is now expected to start later, so that a lease which could not pass it may. True only once."""
+    if claim.expected == inf or forecast(ledger, claim)[0] <= max(claim.expected, ledger.now):
+        return False
+    claim.expected = inf
     return True
 
 

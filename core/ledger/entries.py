@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from math import inf
 from typing import TYPE_CHECKING, Final, Literal, TypeAlias
 
 from apportion.core.lease_messages import Labels, RequestLease
@@ -246,7 +247,7 @@ class LeaseEntry:
 
 
 class Claim:
-    __slots__ = ("forecast", "gate", "holds", "lacking", "lease", "parts", "shape")
+    __slots__ = ("expected", "forecast", "gate", "holds", "lacking", "lease", "parts", "shape")
 
     def __init__(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> None:
         self.lease = lease
@@ -258,6 +259,8 @@ class Claim:
         self.lacking: dict[Place, list[str]] = {}
         self.gate: Gate = {}
         self.forecast: tuple[Key, float, dict[Place, Room]] | None = None
+        self.expected = inf
+        """The earliest start by which a lease has been kept from passing it."""
 
 
 class NodeEntry:

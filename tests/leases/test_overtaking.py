@@ -101,3 +101,13 @@ async def test_backfill_under_its_quota_does_not_cost_a_claimant_its_node(start)
     await rig.ask("long", {"gpu": 1}, hold=100, duration=100, queue="other")
     await rig.step(200)
     assert claimant.started == 10
+
+
+async def test_a_lease_passes_a_claim_as_soon_as_its_start_slips(start):
+    rig = await start({"gpu": 4})
+    await rig.ask("holder", {"gpu": 2}, duration=10)
+    await rig.ask("claimant", {"gpu": 4}, duration=10)
+    long = await rig.ask("long", {"gpu": 1}, duration=50, queue="other")
+    assert long.waiting
+    await rig.ask("urgent", {"gpu": 1}, duration=100, priority=1, queue="third")
+    assert long.holding
