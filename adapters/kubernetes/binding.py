@@ -87,7 +87,7 @@ class Binder:
     async def _fetch(self, path: str) -> ApiPod | None:
         try:
             return msgspec.json.decode(await self._api.request("GET", path), type=ApiPod)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeError) as error:
             raise ApiError(0, f"the pod cannot be read: {error}") from None
         except ApiError as error:
             if error.status != 404:

@@ -130,7 +130,7 @@ class Mirror(Generic[Item]):
         """False if the watch cannot go on. Expiry is an `ERROR` event inside an answer that began well."""
         try:
             event = _EVENT.decode(line)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, UnicodeError):
             return False
         if event.type == "ERROR":
             return False

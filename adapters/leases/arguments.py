@@ -74,6 +74,8 @@ def resources_of(amounts: Amounts) -> Resources:
         raise invalid(error) from None
     if not resources:
         raise invalid("a lease must ask for some resource")
+    for kind in resources:
+        _unicode("a resource type", kind)
     return resources
 
 

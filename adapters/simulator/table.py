@@ -20,6 +20,7 @@ from apportion.core.resources import Resources
 
 HEADER_WITHIN: Final = 50
 MAX_COLUMNS: Final = 256
+WIDE_ROWS: Final = 10_000
 
 _SEPARATORS: Final = ",;\t|"
 _TOTALS: Final = frozenset({"total", "totals", "grand total", "sum"})
@@ -181,7 +182,8 @@ class Table:
         """
         candidates = [column for column in self.columns if column not in others]
         unsure, filled = {column for column in candidates if column not in needed}, set()
-        for row in self if unsure else ():
+        is_wide = len(candidates) > MAX_TYPES  # Then the limit must not wait for the end of a large file.
+        for row in islice(self, WIDE_ROWS if is_wide else None) if unsure else ():
             for column in [column for column in unsure if row.cells[column]]:
                 filled.add(column)
                 if _LIKE_AN_AMOUNT.fullmatch(row.cells[column]):
@@ -190,6 +192,9 @@ class Table:
                 break
         if len(candidates) - len(unsure) > MAX_TYPES:
             raise self.error(self.header_line, f"more than {MAX_TYPES} columns hold resources")
+        if len(candidates) - len(unsure & filled) > MAX_TYPES and any(islice(self, WIDE_ROWS, WIDE_ROWS + 1)):
+            cause = f"more than {MAX_TYPES} columns hold resources or are empty in the first {WIDE_ROWS:,} rows"
+            raise self.error(self.header_line, cause)
         notes = [
             f"{self.file.source}: column {cells.quoted(self.columns[column])} holds no amounts, and is left out"
             for column in candidates

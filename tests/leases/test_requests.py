@@ -247,3 +247,10 @@ async def test_a_wrong_change_to_the_nodes_is_refused_and_changes_nothing(start,
     with pytest.raises(InvalidRequest):
         await change(rig.scheduler)
     assert await rig.step() == before
+
+
+@pytest.mark.parametrize("resources", [{"gpu": True}, {"gpu": [1]}, {"\ud800": 1}], ids=["bool", "list", "surrogate"])
+async def test_a_bad_request_is_not_taken_for_a_good_one_that_was_read_before(start, resources):
+    rig = await start({"gpu": 4})
+    assert (await rig.ask("good", {"gpu": 1})).holding
+    assert isinstance(await rig.refusal(resources), InvalidRequest)

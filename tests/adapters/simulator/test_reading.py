@@ -279,6 +279,20 @@ def test_a_bad_node(saved, row, cause):
         read_nodes(saved(NODES + row))
 
 
+@pytest.mark.parametrize(
+    ("extra", "rows", "cause"), [("1", 1, "hold resources$"), ("", 4, "are empty in the first 3"), ("text", 4, None)]
+)
+def test_too_many_columns_of_resources_are_refused_from_the_first_rows(saved, monkeypatch, extra, rows, cause):
+    monkeypatch.setattr("apportion.adapters.simulator.table.WIDE_ROWS", 3)
+    header = "submit,duration," + ",".join(f"type{number}" for number in range(65))
+    path = saved(header + f"\n0,1,{'1,' * 64}{extra}" * rows)
+    if cause is None:
+        assert [len(job.resources) for job in read_trace(path).jobs] == [64] * rows
+    else:
+        with pytest.raises(InputError, match=cause):
+            read_trace(path)
+
+
 PIECES = [*',;\t"\n\r\0 -.:/e9²٣', "1e99", "1,234", "Gi", "31/02/2024", " PM", "+99:00", "0001-01-01", "Total", "nan"]
 SAMPLES = [text.encode() for text in (OWN, SWF, PODS, ITP, NODES, SAME["decimal commas"], SAME["month first"])]
 
