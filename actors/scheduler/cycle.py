@@ -73,7 +73,7 @@ class Cycles:
         gates, timetable = ledger.gates, ledger.timetable
         may_wake = gates.gained or gates.on_change or timetable.cooling or preempting.on_next_cycle
         is_timed = timetable.unscheduled or timetable.deadlines.heap or self._desk.alarms or preempting.overdrawn
-        return bool(may_wake or is_timed or self.waiting.unjudged)
+        return bool(may_wake or is_timed or self.waiting.unjudged or (ledger.timed and ledger.claims.all))
 
     def _decide(self) -> bool:
         backlog, root = self._ledger.backlog, self._ledger.root

@@ -87,11 +87,13 @@ class Checks:
         """The first node with room that is feasible and passes the filter."""
         feasible = self._feasible(ask)
         tried = nodes.head(ask.resources) if feasible is None else None
-        if tried is not None and (refusal := self.answer(ask, tried, "allocate", ())) is None:
+        refusal = None if tried is None else self.answer(ask, tried, "allocate", ())
+        if tried is not None and refusal is None:
             return tried
         if isinstance(feasible, Refusal):
             return Miss(frozenset(), {feasible.text: 1}, any(nodes.fitting(ask.resources)))
-        refusals, had_room = {} if tried is None or refusal is None else {refusal.text: 1}, False
+        refusals = {} if refusal is None else {refusal.text: 1}
+        had_room = False
         for node in nodes.fitting(ask.resources):
             had_room = True
             if node is not tried and (feasible is None or node.id in feasible):

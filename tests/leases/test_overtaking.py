@@ -111,3 +111,14 @@ async def test_a_lease_passes_a_claim_as_soon_as_its_start_slips(start):
     assert long.waiting
     await rig.ask("urgent", {"gpu": 1}, duration=100, priority=1, queue="third")
     assert long.holding
+
+
+async def test_a_start_also_slips_when_every_estimate_is_already_overrun(start):
+    rig = await start({"gpu": 4})
+    await rig.ask("holder", {"gpu": 2}, duration=10)
+    await rig.step(11)
+    await rig.ask("claimant", {"gpu": 4}, duration=10)
+    long = await rig.ask("long", {"gpu": 1}, duration=50, queue="other")
+    assert long.waiting
+    await rig.ask("urgent", {"gpu": 1}, priority=1, queue="third")
+    assert long.holding
