@@ -7,6 +7,7 @@ import pytest
 
 from apportion.actors.application import Application
 from apportion.actors.scheduler import asks
+from apportion.core.ledger.claim_book import ClaimBook
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.room import Room
 from tests.torture.world import episode
@@ -31,6 +32,10 @@ def test_a_seed_gives_one_trace_under_any_hash_seed():
 def never_wake(patch):
     changed = Ledger.node_changed
     patch.setattr(Ledger, "node_changed", lambda self, node, gained: changed(self, node, gained=False))
+
+
+def never_wake_behind_a_claim(patch):
+    patch.setattr(ClaimBook, "_wake_behind", lambda self, claim: None)
 
 
 def ignore_memory(patch):
@@ -60,6 +65,7 @@ def leak_actors(patch):
     ("plant", "finding"),
     [
         (never_wake, "left asleep|could run"),
+        (never_wake_behind_a_claim, "lease was left asleep"),
         (ignore_memory, "overdraws"),
         (ignore_quotas, "overdraws root"),
         (lose_count_of_victims, "preempting"),
@@ -70,6 +76,6 @@ def leak_actors(patch):
 def test_a_planted_bug_is_found_and_its_seed_is_given(plant, finding, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(AssertionError, match=finding) as failure:
-        for seed in range(30):
+        for seed in range(100):
             episode(seed)
     assert "--seed" in failure.value.__notes__[0]

@@ -1,0 +1,75 @@
+"""What the HTTP routes cost the leases of a large cluster: python -m benchmarks.watching"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+from time import perf_counter, process_time
+
+import httpx
+
+from apportion import Scheduler, asgi_app
+
+NODES = 5_000
+LEASES = 20_000
+PARTITION = "/ws/v1/partition/default"
+ROUTES = [
+    f"{PARTITION}/nodes",
+    f"{PARTITION}/applications/active",
+    f"{PARTITION}/usage/users",
+    "/ws/v1/metrics",
+    "/dashboard/state",
+    "/debug/fullstatedump",
+    "/ws/v1/scheduler/healthcheck",
+]
+
+
+async def free_lease(*, mounted: bool, count: int = 3_000) -> float:
+    scheduler, costs = Scheduler(capacity={"gpu": range(8)}), []
+    if mounted:
+        asgi_app(scheduler)
+    async with scheduler:
+        for _ in range(5):
+            started = process_time()
+            for _ in range(count):
+                async with scheduler.lease({"gpu": 1}):
+                    pass
+            costs.append((process_time() - started) / count * 1e6)
+    return min(costs)
+
+
+async def longest_delay(scheduler: Scheduler, request: asyncio.Future[httpx.Response]) -> float:
+    longest = 0.0
+    while not request.done():
+        started = perf_counter()
+        await asyncio.sleep(0.001)
+        async with scheduler.lease({"slot": 1}, queue="probe"):
+            longest = max(longest, perf_counter() - started)
+    request.result().raise_for_status()
+    return longest
+
+
+async def main() -> None:
+    print(f"a free lease: {await free_lease(mounted=False):.0f} µs, mounted {await free_lease(mounted=True):.0f} µs")
+    scheduler = Scheduler(capacity={"slot": 1})
+    client = httpx.AsyncClient(transport=httpx.ASGITransport(asgi_app(scheduler)), base_url="http://localhost")
+    async with scheduler, client:
+        for number in range(NODES):
+            await scheduler.add_node(f"n{number}", {"gpu": range(8), "memory": "512Gi"})
+        size = {"gpu": 2, "memory": "1Gi"}
+        held = [await scheduler.acquire(size, user=f"u{n % 1000}", queue=f"q{n % 50}") for n in range(LEASES)]
+        waiting = [asyncio.create_task(scheduler.acquire({"gpu": 1})) for _ in range(LEASES)]
+        await asyncio.sleep(0)
+        await scheduler.snapshot()
+        gc.collect()
+        gc.freeze()  # Or a full collection, which is not the route's doing, would be the longest delay.
+        for route in ROUTES:
+            delay = await longest_delay(scheduler, asyncio.ensure_future(client.get(route)))
+            print(f"{route:48}{delay * 1000:6.0f} ms")
+    await asyncio.gather(*waiting, return_exceptions=True)
+    for lease in held:
+        lease.release()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
