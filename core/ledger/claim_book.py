@@ -21,7 +21,7 @@ class ClaimBook:
         self.by_shape: dict[Key, Claim] = {}
         """The claim on nodes that speaks for each shape in each leaf."""
         self.contested: dict[Claim, None] = {}
-        """Those that keep free room from a lease only because of the present order of service."""
+        """Those where only the present order, of service or of nodes, may be keeping a lease from free room."""
 
     def add(self, claim: Claim) -> None:
         claim.lease.claim = claim

@@ -12,8 +12,10 @@ from apportion.core.ledger.ledger import Ledger
 from apportion.core.room import Room
 from tests.torture.world import episode
 
+RARE_WAKE_UPS = [152, 2298, 10566, 23396, 2008535, 3011467]
 
-@pytest.mark.parametrize("seed", range(30))
+
+@pytest.mark.parametrize("seed", [*range(30), *RARE_WAKE_UPS])
 def test_an_episode_keeps_every_invariant(seed):
     assert episode(seed).steps > 400
 
