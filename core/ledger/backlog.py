@@ -9,14 +9,23 @@ awake, so the next ask is at the end of a walk along the first of each.
 
 from __future__ import annotations
 
+from bisect import insort
 from typing import Final
 
 from msgspec import Struct
 
-from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
-from apportion.core.ledger.orders import app_key, ask_key, first_of_level, pass_priority_up, pinned_key, queue_key
+from apportion.core.ledger.entries import STAGES, AppEntry, AskEntry, QueueEntry
+from apportion.core.ledger.orders import (
+    QUEUE,
+    app_key,
+    ask_key,
+    first_of_level,
+    pass_priority_up,
+    pinned_key,
+    queue_key,
+)
 from apportion.core.ledger.parking import Sleeper
-from apportion.core.ledger.ranking import Key, Ranked, Ranking
+from apportion.core.ledger.ranking import Key, Ranked, Ranking, take_out
 from apportion.core.resources import Amounts
 
 RESERVED: Final = 0
@@ -64,8 +73,8 @@ class Crowd(Sleeper):
                 self.hidden.clear()
 
 
-class Lane(Sleeper, Ranked):
-    __slots__ = ("crowd", "lines", "members", "queue", "ranked_by", "ready")
+class Lane(Sleeper):
+    __slots__ = ("crowd", "entry", "lines", "members", "queue", "ready")
 
     def __init__(self, crowd: Crowd, queue: QueueEntry) -> None:
         self.gates = ()
@@ -75,8 +84,8 @@ class Lane(Sleeper, Ranked):
         self.lines: Ranking[Line] = Ranking()
         """Those that are awake."""
         self.members = 0
-        self.ranked_by: Key | None = None
-        """The entry of its first line when it last took its place."""
+        self.entry: Key | None = None
+        """That of its first line, while it stands in `ready`."""
 
     def changed(self) -> None:
         if not self.gates:
@@ -84,27 +93,27 @@ class Lane(Sleeper, Ranked):
         self.crowd.backlog.stale_lanes[self] = None
 
     def rank(self) -> None:
-        """Enters it in its queue's ranking or takes it out, and so on up the tree as far as that matters."""
-        heap, ready = self.lines.heap, self.ready
-        if heap and not self.gates and self not in self.crowd.hidden:
-            if (head := heap[0]) is not self.ranked_by:
-                if not ready.heap:
-                    _enter(self.queue, self.crowd.kind.stage)
-                self.ranked_by = head
-                ready.put(head[:-1] + (self,))
-        elif self.ranked_by is not None:
-            self.ranked_by = None
-            ready.discard(self)
-            if not ready.heap:
-                _withdraw(self.queue, self.crowd.kind.stage)
+        """Enters it in its queue's order or takes it out, and so on up the tree as far as that matters."""
+        heap, ready, old = self.lines.heap, self.ready, self.entry
+        head = self.entry = heap[0] if heap and not self.gates and self not in self.crowd.hidden else None
+        if head is old:
+            return
+        if old is not None:
+            take_out(ready, old)
+        elif not ready:
+            _enter(self.queue, self.crowd.kind.stage)
+        if head is not None:
+            insort(ready, head)
+        elif not ready:
+            _withdraw(self.queue, self.crowd.kind.stage)
 
 
 def _enter(queue: QueueEntry, stage: int) -> None:
     while (parent := queue.parent) is not None:
         ready = parent.ready[stage]
-        ready.put(queue.key)
-        queue.ranked_in.append(ready)
-        if len(ready.entries) > 1:
+        insort(ready, queue.key)
+        queue.stages.append(stage)
+        if len(ready) > 1:
             return
         queue = parent
 
@@ -112,9 +121,9 @@ def _enter(queue: QueueEntry, stage: int) -> None:
 def _withdraw(queue: QueueEntry, stage: int) -> None:
     while (parent := queue.parent) is not None:
         ready = parent.ready[stage]
-        ready.discard(queue)
-        queue.ranked_in.remove(ready)
-        if ready.heap:
+        take_out(ready, queue.key)
+        queue.stages.remove(stage)
+        if ready:
             return
         queue = parent
 
@@ -151,7 +160,7 @@ class Backlog:
     def __init__(self, cluster: Amounts) -> None:
         self._cluster = cluster
         self.crowds: dict[Kind, Crowd] = {}
-        self.awake = [0] * 5
+        self.awake = [0] * STAGES
         """For each pass, the crowds that are not parked."""
         self.stale_apps: dict[AppEntry, None] = {}
         self.stale_lines: dict[Line, None] = {}
@@ -220,19 +229,14 @@ class Backlog:
         while True:
             if self.stale_apps or self.stale_lines or self.stale_lanes:
                 self.refresh()
-            if not self.awake[stage] or not (heap := root.ready[stage].heap):
+            if not self.awake[stage] or not (ready := root.ready[stage]):
                 return None
-            while (entry := heap[0])[0]:
-                queue = entry[-1]
-                # Whatever is level with the first entry of a heap, one of the next two is.
-                for rival in heap[1:3]:
-                    if rival[2] == entry[2] and rival[3] == entry[3] and rival[1] == entry[1]:
-                        queue = first_of_level(queue, stage)
-                        break
-                heap = queue.ready[stage].heap
-            lane: Lane = entry[-1]
+            while (entry := ready[0])[0]:
+                may_tie = len(ready) > 1 and ready[1][2] == entry[2]  # The share, as a rule.
+                ready = (first_of_level(ready, stage) if may_tie else entry[QUEUE]).ready[stage]
+            line: Line = entry[-1]
+            lane = line.lane
             if not lane.crowd.gates:
-                line: Line = lane.lines.heap[0][-1]
                 return line
             lane.crowd.hidden[lane] = None
             lane.rank()
@@ -263,9 +267,12 @@ class Backlog:
         for queue in leaves:
             while (parent := queue.parent) is not None:
                 if queue.priority is not None:
-                    key = queue.key = queue_key(queue, parent, queue.priority, cluster)
-                    for ready in queue.ranked_in:
-                        ready.put(key)
+                    key = queue_key(queue, parent, queue.priority, cluster)
+                    for stage in queue.stages:
+                        ready = parent.ready[stage]
+                        take_out(ready, queue.key)
+                        insort(ready, key)
+                    queue.key = key
                 queue = parent
         for line in lines:
             lane, asks = line.lane, line.asks.heap

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from math import inf
 from typing import TYPE_CHECKING, Final, Literal, TypeAlias
 
 from apportion.core.lease_messages import Labels, RequestLease
 from apportion.core.ledger.parking import Gate
-from apportion.core.ledger.ranking import Key, Priorities, Ranked, Ranking
+from apportion.core.ledger.ranking import Key, Priorities, Ranking
 from apportion.core.messages import Ask
 from apportion.core.queues.spec import QueueSpec
 from apportion.core.resources import Amounts, Resources, Tally, total
@@ -17,8 +16,9 @@ from apportion.core.states import AppState
 from apportion.core.time import SECOND
 
 if TYPE_CHECKING:
-    from apportion.core.ledger.backlog import Kind, Lane, Line
+    from apportion.core.ledger.backlog import Kind, Line
 
+STAGES: Final = 5
 FIRST_PATIENCE: Final = 60 * SECOND
 NO_NODES: Final[frozenset[NodeEntry]] = frozenset()
 
@@ -53,11 +53,11 @@ class Account(Quota):
         self.members = 0
 
 
-class QueueEntry(Quota, Ranked):
+class QueueEntry(Quota):
     __slots__ = (
         "apps", "bounds", "children", "floors", "guarantor", "key", "limits", "lineage", "over_since", "parent",
-        "pending", "pending_up", "preempting", "priorities", "priority", "promised", "ranked_in", "ready", "scale",
-        "shifts_priority", "spec", "turn", "used_up", "waiting", "waiting_by_user",
+        "pending", "pending_up", "preempting", "priorities", "priority", "promised", "ready", "scale",
+        "shifts_priority", "spec", "stages", "turn", "used_up", "waiting", "waiting_by_user",
     )  # fmt: skip
 
     def __init__(self, spec: QueueSpec, parent: QueueEntry | None) -> None:
@@ -89,10 +89,10 @@ class QueueEntry(Quota, Ranked):
         self.shifts_priority = False
         self.turn = 0
         self.key: Key = ()
-        self.ready: defaultdict[int, Ranking[Lane | QueueEntry]] = defaultdict(Ranking)
-        """For each pass, its lanes and children in which something is worth trying."""
-        self.ranked_in: list[Ranking[Lane | QueueEntry]] = []
-        """Those of its parent's in which it stands."""
+        self.ready: list[list[Key]] = [[] for _ in range(STAGES)]
+        """For each pass, sorted: the first line of each lane and the key of each child with something worth trying."""
+        self.stages: list[int] = []
+        """The passes for which it stands in its parent's `ready`."""
         self.over_since: int | None = None
         self.waiting = 0
         self.waiting_by_user: dict[str, int] = {}

@@ -1,6 +1,6 @@
 """The order of service, as sort keys.
 
-In one queue's ranking, its own lanes (keys that start with 0) come before its children (keys that start with 1).
+In one queue's order, its own lanes (keys that start with 0) come before its children (keys that start with 1).
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ from apportion.core.ledger.entries import AppEntry, AskEntry, QueueEntry
 from apportion.core.ledger.ranking import HIGHEST_PRIORITY, LOWEST_PRIORITY, Key
 from apportion.core.resources import UNIT, Amounts, fits
 
+QUEUE: Final = 6
+"""Where a queue stands in its key. On Python 3.11, -1 is twice as slow."""
 LEVEL: Final = 4
 """Queues whose keys agree this far are ordered by what they have pending."""
 MOST_TIED: Final = 64
@@ -86,17 +88,17 @@ def more_pending_first(level: Iterable[QueueEntry]) -> Iterator[QueueEntry]:
                 break
 
 
-def first_of_level(first: QueueEntry, stage: int) -> QueueEntry:
-    """The next in a pass of the siblings that are level with `first`, which has the most pending in sum."""
-    parent, level, most = first.parent, first.key[:LEVEL], first.pending
+def first_of_level(ready: list[Key], stage: int) -> QueueEntry:
+    """The next in a pass of the siblings that are level with the first, which has the most pending in sum."""
+    first: QueueEntry = ready[0][QUEUE]
+    parent, level = first.parent, first.key[:LEVEL]
     assert parent is not None
-    if len(parent.children) > MOST_TIED:
-        return first
-    ready = parent.ready[stage].entries
-    for each, entry in ready.items():
-        if entry[2] == level[2] and each is not first and entry[:LEVEL] == level and not fits(each.pending, most):  # type: ignore[union-attr]
+    for key in ready[1:] if len(parent.children) <= MOST_TIED else ():
+        if key[:LEVEL] != level:
+            break
+        if not fits(key[QUEUE].pending, first.pending):
             equals = (q for q in parent.children.values() if q.priority is not None and q.key[:LEVEL] == level)
-            return next(queue for queue in more_pending_first(equals) if queue in ready)
+            return next(queue for queue in more_pending_first(equals) if stage in queue.stages)
     return first
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from typing import Any, Final, Generic, TypeAlias, TypeVar
@@ -20,6 +21,11 @@ class Ranked:
 
     def __lt__(self, other: object) -> bool:
         return False
+
+
+def take_out(order: list[Key], entry: Key) -> None:
+    """From a sorted list. For up to some thousands of entries that is cheaper than a `Ranking`, and shows ties."""
+    del order[0 if order[0] is entry else order.index(entry, bisect_left(order, entry))]
 
 
 class Ranking(Generic[Item]):
