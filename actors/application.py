@@ -134,7 +134,7 @@ class Application(Actor):
         work = self._work[ask.key] = Work(ask, created)
         if self.runtime.listeners:
             self._emit(EventKind.ASKED, work)
-        if self._state is not RUNNING:
+        if self._state is not RUNNING and self._state is not ACCEPTED:
             self._fire(Trigger.NEW_WORK)
         return work
 

@@ -70,7 +70,7 @@ class Room:
 
     def __init__(self, capacity: Resources, units: Units = NO_UNITS) -> None:
         self.capacity = capacity
-        self.units = units
+        self.units = units or NO_UNITS
         self.free: Tally = dict(capacity)
         """Negative where the node is overdrawn. Unlike other tallies it keeps its zeros."""
         self.devices = {kind: Devices(names, scale_of(kind), {}) for kind, names in units.items()}
@@ -104,6 +104,9 @@ class Room:
         for kind, amount in ask.pairs:
             if amount > free.get(kind, 0):
                 return False
+        return not self.units or self._fits_units(ask)
+
+    def _fits_units(self, ask: Resources) -> bool:
         for kind in self.units:
             if amount := ask.get(kind, 0):
                 devices = self.devices[kind]

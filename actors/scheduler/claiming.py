@@ -181,8 +181,8 @@ class Claiming:
         holds.update((limit, share) for limit in lead.app.limits if (share := share_of(limit, lease.total)))
         claim = self._stake(lease, holds, shape)
         pool = ledger.pools.of(lead.resources, lease.request.labels, lease.request.node)
-        if need is None:  # Whether mixed members find their nodes depends on the node order, which any grant moves.
-            ledger.claims.contested[claim] = None
+        if need is None:
+            ledger.claims.follow_node_order(claim)
         movable = not lease.urgent and len(pool.nodes) > 1
         lease.progress = {
             node: lease.progress.get(node, ledger.now) for node in plan if movable and claim.lacking[node]

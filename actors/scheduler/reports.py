@@ -153,7 +153,7 @@ def describe_partition(ledger: Ledger, records: dict[AppState, int]) -> views.Pa
             spec=queue.spec,
             max=Resources(queue.max) if queue.max else None,
             allocated=Resources(queue.used),
-            pending=Resources(queue.pending),
+            pending=queue.all_pending(),
             preempting=Resources(queue.preempting),
             headroom=_headroom(queue),
             priority=LOWEST_PRIORITY if queue.priority is None else queue.priority,
@@ -211,7 +211,7 @@ def describe_books(ledger: Ledger) -> LedgerBooks:
     for node in ledger.nodes.by_id.values():
         facts["node", node.id] = (node.schedulable, node.room.capacity, Resources(node.room.free).without_zeros())
     for path, queue in ledger.queues.items():
-        facts["used", path], facts["pending", path] = dict(queue.used), dict(queue.pending)
+        facts["used", path], facts["pending", path] = dict(queue.used), dict(queue.all_pending())
         facts["preempting", path] = dict(queue.preempting)
         facts["running", path] = queue.running and {"applications": queue.running}
     for app in ledger.apps.values():

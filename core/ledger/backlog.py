@@ -10,6 +10,7 @@ awake, so the next ask is at the end of a walk along the first of each.
 from __future__ import annotations
 
 from bisect import insort
+from collections.abc import Hashable
 from typing import Final
 
 from msgspec import Struct
@@ -42,7 +43,7 @@ NO_STEP: Final = -1
 class Kind(Struct, frozen=True, cache_hash=True):
     stage: int
     """The pass that serves it."""
-    likeness: object
+    likeness: Hashable
     """Whatever decides the outcome of a try. An ask or application stands for itself alone."""
     step: int = 0
     restless: bool = False

@@ -37,6 +37,10 @@ class ClaimBook:
             if not claim.lease.pinned:
                 self.contested[claim] = None
 
+    def follow_node_order(self, claim: Claim) -> None:
+        """Whether mixed members find their nodes depends on the node order, which any grant moves, pinned or not."""
+        self.contested[claim] = None
+
     def order_moved(self) -> None:
         for claim in self.contested:
             self._wake_behind(claim)

@@ -44,11 +44,11 @@ class Quota:
 class Account(Quota):
     """Kept only where a limit applies."""
 
-    __slots__ = ("holder", "members", "name")
+    __slots__ = ("members", "name")
+    who: Literal["user", "group"]
 
     def __init__(self, who: Literal["user", "group"], name: str, path: str) -> None:
         super().__init__(who, path)
-        self.holder = who
         self.name = name
         self.members = 0
 
@@ -69,7 +69,8 @@ class QueueEntry(Quota):
         self.children: dict[str, QueueEntry] = {}
         self.apps: dict[AppEntry, None] = {}
         self.pending: Tally = {}
-        self.pending_up: tuple[Tally, ...] = (self.pending, *parent.pending_up) if parent else (self.pending,)
+        """Empty at root, which has no rival to be ordered against. Reports use `all_pending`."""
+        self.pending_up: tuple[Tally, ...] = (self.pending, *parent.pending_up) if parent else ()
         self.used_up: tuple[Tally, ...] = (self.used, *parent.used_up) if parent else (self.used,)
         self.limits: tuple[Quota, ...] = ()
         """Those of its lineage with a maximum, without root."""
@@ -96,6 +97,9 @@ class QueueEntry(Quota):
         self.over_since: int | None = None
         self.waiting = 0
         self.waiting_by_user: dict[str, int] = {}
+
+    def all_pending(self) -> Resources:
+        return Resources(self.pending) if self.parent else total(child.pending for child in self.children.values())
 
 
 class TaskGroup:

@@ -53,9 +53,7 @@ class Explainer:
             kind = over_limit(need, quota.max, quota.used) or ""
             figures = quota.path, kind, as_number(kind, quota.used.get(kind, 0)), as_number(kind, quota.max[kind])
             return (
-                reasons.LimitReached(quota.holder, *figures)
-                if isinstance(quota, Account)
-                else reasons.QueueFull(*figures)
+                reasons.LimitReached(quota.who, *figures) if isinstance(quota, Account) else reasons.QueueFull(*figures)
             )
         labels, node = (lease.request.labels, lease.request.node) if lease else ((), ask.spec.required_node)
         for member in lease.members if lease else (ask,):

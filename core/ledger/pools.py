@@ -102,7 +102,7 @@ class Pools:
             if kind := over_limit(need, quota.max):
                 figures = quota.path, kind, as_number(kind, need[kind]), as_number(kind, quota.max[kind])
                 if isinstance(quota, Account):
-                    return reasons.ExceedsLimit(quota.holder, *figures)
+                    return reasons.ExceedsLimit(quota.who, *figures)
                 return reasons.ExceedsQueueMax(*figures)
         labels, node = (lease.request.labels, lease.request.node) if lease else ((), ask.spec.required_node)
         for member in lease.members if lease else (ask,):
