@@ -12,6 +12,7 @@ from apportion.core.ledger.claims import (
     choose_nodes,
     claims_ahead,
     displaces,
+    has_run_out,
     is_ahead,
     is_taken,
     room_of,
@@ -85,6 +86,10 @@ class Claiming:
         if kinds_of(ledger, lead)[0] != line.kind:  # A new build of node has split the family.
             ledger.reseat(lead)
             return True
+        return self._park_if_closed(line, lease)
+
+    def _park_if_closed(self, line: Line, lease: LeaseEntry) -> bool:
+        ledger = self._ledger
         nodes = ledger.pools.of(lease.total, lease.request.labels, lease.request.node).nodes
         if (claims := self._closing_claims(lease, (node for node in nodes if node.entry))) is None:
             return False
@@ -97,19 +102,25 @@ class Claiming:
         return True
 
     def _closing_claims(self, lease: LeaseEntry, places: Iterable[Place]) -> list[Claim] | None:
-        """The claims ahead, if at every place they have taken the claim for one of its types and leave none of it."""
-        backfilling = lease.request.duration is not None or self._ledger.timed
-        found = []
+        """The claims that keep it from free room, if each place has a claim for one of its types and none to spare.
+
+        While none is free, it makes no difference whose the claim is. That is settled when some is freed, so that
+        claims do not change hands with every move of the shares.
+        """
+        found, need = [], lease.total
         for place in places:
-            if not place.claims or not (ahead := claims_ahead(place, lease)):
+            if not place.claims:
                 return None
-            room = place.room if isinstance(place, NodeEntry) else room_of(place)
-            if not is_taken(place, ahead, _used_up(room, lease)):
-                if backfilling or not is_taken(place, ahead, _used_up(beside(room.copy(), place, ahead), lease)):
-                    return None
-                self._ledger.claims.contest(ahead)
+            if has_run_out(place, place.claims, need, ()):
+                continue
+            if self._may_backfill(lease) or not has_run_out(place, ahead := claims_ahead(place, lease), need, ahead):
+                return None
+            self._ledger.claims.contest(ahead)
             found += ahead
         return found
+
+    def _may_backfill(self, lease: LeaseEntry) -> bool:
+        return lease.request.duration is not None or bool(self._ledger.timed)
 
     def _bind_all(self, claims: list[Claim]) -> bool:
         ledger = self._ledger
@@ -143,7 +154,7 @@ class Claiming:
         if lease.claim is not None or lease.urgent:
             self.give_up(lease)
         elif lease.pinned:
-            line.lane.crowd.park(*gates, need=need)
+            line.lane.park(*gates, need=need)
         elif not lease.exact:
             lease.exact = True
             self._ledger.reseat(lease.members[0])
@@ -164,15 +175,19 @@ class Claiming:
     def _claim_nodes(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> None:
         ledger, lead = self._ledger, lease.members[0]
         need = lead.resources if all(member.resources == lead.resources for member in lease.members) else None
+        on_room = ledger.gates.on_room if len(lease.members) == 1 else ledger.gates.on_gain
         shape = (lead.app.queue, shape_of(lease))
         twin = ledger.claims.by_shape.get(shape)
         if twin is not None and (twin.lease is lease or lease.urgent):
             twin = None
         if twin is not None and is_ahead(twin.lease, lease):
-            self._without_claim(line, lease, None, twin.gate, ledger.gates.on_gain, need=need)
+            self._without_claim(line, lease, None, twin.gate, on_room, need=need)
+            return
+        by_shape = lease.exact and len(lease.members) == 1 and not (lease.pinned or lease.claim)
+        if by_shape and not self._may_backfill(lease) and self._park_if_closed(line, lease):
             return
         if (plan := self._plan(lease)) is None:
-            self._without_claim(line, lease, None, ledger.gates.on_unclaim, ledger.gates.on_gain, need=need)
+            self._without_claim(line, lease, None, ledger.gates.on_unclaim, on_room, need=need)
             return
         if twin is not None and displaces(lease, twin.lease):
             self.give_up(twin.lease)
@@ -188,7 +203,7 @@ class Claiming:
             node: lease.progress.get(node, ledger.now) for node in plan if movable and claim.lacking[node]
         }
         gates = [place.gate for place in holds if quota is not None or isinstance(place, NodeEntry)]
-        lead.lines[0].lane.crowd.park(*gates, ledger.gates.on_gain, ledger.gates.on_topology, need=need)
+        lead.lines[0].lane.park(*gates, on_room, ledger.gates.on_topology, need=need)
 
     def _has_a_start(self, lease: LeaseEntry) -> bool:
         """Whether estimates say when its claim on nodes will be met. It then stays, or backfill could starve it."""
@@ -275,10 +290,6 @@ def _lacking(scratch: Room, parts: list[Resources]) -> list[str]:
         lacking += [kind for kind in scratch.lacking(part) if kind not in lacking]
         scratch.take(part)
     return lacking
-
-
-def _used_up(room: Room, lease: LeaseEntry) -> list[str]:
-    return [kind for kind in lease.total if room.available(kind, 1) <= 0]
 
 
 def _parts(lease: LeaseEntry, plan: list[NodeEntry]) -> dict[NodeEntry, list[Resources]]:

@@ -51,6 +51,8 @@ class Cycles:
             ledger.backlog.tidy(empty=True)
             return False
         version = ledger.version
+        if ledger.gates.on_offer:
+            self._leases.offers.make()
         if preempting.attempts or preempting.on_next_cycle:
             preempting.next_cycle()
         try:
@@ -60,7 +62,7 @@ class Cycles:
             ask, cause = error.ask, error.__cause__
             self._desk.runtime.log.error("a predicate failed", app=ask.app.id, ask=ask.spec.key, exc_info=cause)
             self._desk.reject(ask, RefusedByPredicate(f"a predicate raised {cause!r}"))
-        if ledger.version != version or preempting.on_next_cycle:
+        if ledger.version != version or preempting.on_next_cycle or ledger.gates.on_offer:
             return True
         ledger.backlog.tidy(empty=not ledger.pending)
         return self.waiting.judge() or preempting.enforce_quotas() or self.deadlines.schedule()
@@ -71,7 +73,7 @@ class Cycles:
         if any(ledger.backlog.awake):
             return True
         gates, timetable = ledger.gates, ledger.timetable
-        may_wake = gates.gained or gates.on_change or timetable.cooling or preempting.on_next_cycle
+        may_wake = gates.gained or gates.on_offer or gates.on_change or timetable.cooling or preempting.on_next_cycle
         is_timed = timetable.unscheduled or timetable.deadlines.heap or self._desk.alarms or preempting.overdrawn
         return bool(may_wake or is_timed or self.waiting.unjudged or (ledger.timed and ledger.claims.all))
 

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from apportion.actors.scheduler.asks import park_for_slot
 from apportion.actors.scheduler.claiming import Claiming
 from apportion.actors.scheduler.desk import Desk
+from apportion.actors.scheduler.offers import Offers
 from apportion.core.ledger.accounts import full_slot
 from apportion.core.ledger.backfill import can_pass, forecast
 from apportion.core.ledger.backlog import Line
-from apportion.core.ledger.claims import beside, claims_ahead, room_of, share_of
+from apportion.core.ledger.claims import claims_ahead, fits_beside, share_of
 from apportion.core.ledger.entries import AskEntry, LeaseEntry, NodeEntry, Place, Quota
 from apportion.core.ledger.trial import Trial
 from apportion.core.resources import Resources, over_limit
@@ -21,6 +22,7 @@ class LeasePass:
         self._desk = desk
         self._ledger = desk.ledger
         self._claiming = Claiming(desk.ledger)
+        self.offers = Offers(desk.ledger, self._is_held_back, self._may_use)
 
     def visit(self, line: Line, ask: AskEntry, lease: LeaseEntry) -> bool:
         """True if the ledger has changed."""
@@ -49,8 +51,7 @@ class LeasePass:
     def start_alone(self, lease: LeaseEntry) -> bool:
         """Starts a lease that is not in the backlog, if it can start."""
         lead = lease.members[0]
-        app = lead.app
-        if app.asks.get(lead.spec.key) is not lead or full_slot(app) or (app.limits and self._full_quota(lease)):
+        if lead.app.asks.get(lead.spec.key) is not lead or self._is_held_back(lease):
             return False
         if (nodes := self._nodes_for(lease)) is not None:
             self._grant(lease, nodes)
@@ -66,6 +67,16 @@ class LeasePass:
         for index, member in enumerate(lease.members):
             self._desk.allocate(member, nodes[index])
 
+    def _is_held_back(self, lease: LeaseEntry) -> bool:
+        app = lease.members[0].app
+        return bool(full_slot(app) or (app.limits and self._full_quota(lease)))
+
+    def _may_use(self, lease: LeaseEntry, node: NodeEntry) -> bool:
+        request, need = lease.request, lease.total
+        if not node.room.fits(need) or request.node not in ("", node.id):
+            return False
+        return (not request.labels or node.matches(request.labels)) and self._clears_claims(lease, node, [need])
+
     def _full_quota(self, lease: LeaseEntry) -> Quota | None:
         """Root is not among them: the nodes speak for the cluster."""
         for quota in lease.members[0].app.limits:
@@ -80,7 +91,7 @@ class LeasePass:
         """`parts` are the lease's own there; all but the last are booked already, and the last fits what is free."""
         if not (ahead := claims_ahead(place, lease)):
             return True
-        if beside(room_of(place), place, ahead).fits(parts[-1]) or can_pass(self._ledger, lease, place, parts, ahead):
+        if fits_beside(place, ahead, parts[-1]) or can_pass(self._ledger, lease, place, parts, ahead):
             return True
         self._ledger.claims.contest(ahead)
         return False

@@ -53,7 +53,7 @@ class Kind(Struct, frozen=True, cache_hash=True):
 class Crowd(Sleeper):
     """Parking one costs nothing per lane: a lane is hidden only when a walk meets it."""
 
-    __slots__ = ("backlog", "hidden", "hopeless", "kind", "lanes")
+    __slots__ = ("backlog", "hidden", "hopeless", "is_counted", "kind", "lanes", "unparked")
 
     def __init__(self, backlog: Backlog, kind: Kind) -> None:
         self.gates = ()
@@ -63,10 +63,18 @@ class Crowd(Sleeper):
         self.hidden: dict[Lane, None] = {}
         self.hopeless = False
         """While parked: not even a newcomer could succeed."""
-        backlog.awake[kind.stage] += 1
+        self.unparked = 0
+        """How many of its lanes."""
+        self.is_counted = False
+
+    def recount(self, lanes: int) -> None:
+        self.unparked += lanes
+        if self.is_counted != (self.unparked > 0 and not self.gates):
+            self.is_counted = not self.is_counted
+            self.backlog.awake[self.kind.stage] += 1 if self.is_counted else -1
 
     def changed(self) -> None:
-        self.backlog.awake[self.kind.stage] += -1 if self.gates else 1
+        self.recount(0)
         if not self.gates:
             self.hopeless = False
             if self.hidden:
@@ -87,8 +95,14 @@ class Lane(Sleeper):
         self.members = 0
         self.entry: Key | None = None
         """That of its first line, while it stands in `ready`."""
+        crowd.recount(1)
+
+    def first_ask(self) -> AskEntry | None:
+        """As of the last refresh."""
+        return self.lines.heap[0][-1].asks.heap[0][-1] if self.lines.heap else None
 
     def changed(self) -> None:
+        self.crowd.recount(-1 if self.gates else 1)
         if not self.gates:
             self.crowd.wake()
         self.crowd.backlog.stale_lanes[self] = None
@@ -162,7 +176,7 @@ class Backlog:
         self._cluster = cluster
         self.crowds: dict[Kind, Crowd] = {}
         self.awake = [0] * STAGES
-        """For each pass, the crowds that are not parked."""
+        """For each pass, the crowds that are not parked, and have a lane that is not."""
         self.stale_apps: dict[AppEntry, None] = {}
         self.stale_lines: dict[Line, None] = {}
         self.stale_lanes: dict[Lane, None] = {}
@@ -215,13 +229,12 @@ class Backlog:
         lane.members -= 1
         if lane.members:
             return
-        lane.leave_gates()
         crowd = lane.crowd
+        crowd.recount(0 if lane.gates else -1)
+        lane.leave_gates()
         crowd.hidden.pop(lane, None)
         del crowd.lanes[lane.queue]
         if not crowd.lanes:
-            if not crowd.gates:
-                self.awake[crowd.kind.stage] -= 1
             crowd.leave_gates()
             del self.crowds[crowd.kind]
 

@@ -73,6 +73,33 @@ def beside(room: Room, place: Place, claims: Iterable[Claim]) -> Room:
     return room
 
 
+def left_beside(place: Place, claims: Iterable[Claim], kind: str) -> int:
+    """In sum: on named units, some of it may be in pieces that are too small."""
+    if isinstance(place, NodeEntry):
+        left = place.room.free.get(kind, 0)
+    else:
+        left = (place.max or NOTHING).get(kind, 0) - place.used.get(kind, 0)
+    for claim in claims:
+        left -= place.claims[claim].get(kind, 0)
+    return left
+
+
+def fits_beside(place: Place, claims: list[Claim], need: Resources) -> bool:
+    for kind, amount in need.pairs:
+        if amount > left_beside(place, claims, kind):
+            return False
+    return not (isinstance(place, NodeEntry) and place.room.units) or beside(room_of(place), place, claims).fits(need)
+
+
+def has_run_out(place: Place, claims: Iterable[Claim], need: Resources, counting: Iterable[Claim]) -> bool:
+    """Whether one of the claims lacks a type in `need` of which there is none, once `counting` have theirs."""
+    for claim in claims:
+        for kind in claim.lacking[place]:
+            if kind in need and left_beside(place, counting, kind) <= 0:
+                return True
+    return False
+
+
 def is_taken(place: Place, claims: Iterable[Claim], lacking: Iterable[str]) -> bool:
     """A node or quota takes one claim for each type that is lacking there."""
     return any(kind in claim.lacking[place] for claim in claims for kind in lacking)

@@ -10,6 +10,8 @@ class Gates:
     def __init__(self) -> None:
         self.on_gain: Gate = {}
         """A node has gained room."""
+        self.on_room: Gate = {}
+        """The same for lanes of single leases, which `Offers` wakes in their order."""
         self.on_change: Gate = {}
         """Anything has changed in the ledger."""
         self.on_topology: Gate = {}
@@ -19,6 +21,8 @@ class Gates:
         self.on_predicates: Gate = {}
         self.gained: dict[NodeEntry, None] = {}
         """Gains pile up until the next cycle, so that a batch of releases wakes each sleeper once."""
+        self.on_offer: dict[NodeEntry, None] = {}
+        """Gains that some at `on_room` have yet to be offered."""
 
     def open_for_topology(self) -> None:
         open_gate(self.on_topology)
@@ -29,4 +33,6 @@ class Gates:
             for sleeper, need in tuple(self.on_gain.items()) if node.entry else ():
                 if need is None or node.room.fits(need):
                     sleeper.wake()
+        if self.on_room:
+            self.on_offer.update(self.gained)
         self.gained.clear()

@@ -140,11 +140,19 @@ def pinned_key(ask: AskEntry) -> Key:
 
 def precedes(first: AskEntry, second: AskEntry) -> bool:
     """Whether a search from root reaches one pending ask before the other."""
-    return _route(first) < _route(second)
+    one, other = first.app.queue, second.app.queue
+    if one is other:
+        return ask_key(first) < ask_key(second)
+    return one.key < other.key if one.parent is other.parent else route(first) < route(second)
 
 
-def _route(ask: AskEntry) -> list[Key]:
-    return [*(queue.key for queue in ask.app.queue.lineage[-2::-1]), ask_key(ask)]
+def route(ask: AskEntry) -> list[Key]:
+    """Its place among all the asks of the partition."""
+    keys = [ask_key(ask)]
+    for queue in ask.app.queue.lineage[:-1]:
+        keys.append(queue.key)
+    keys.reverse()
+    return keys
 
 
 def walk(queue: QueueEntry) -> Iterator[AppEntry]:
