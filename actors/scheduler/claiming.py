@@ -251,6 +251,7 @@ class Claiming:
             else:
                 waiting.pop().lease.pinned = next(ledger.serial)
                 ledger.reseat(last.lease.members[0])
+        ledger.claims.order_moved()  # A higher priority passes a pinned claim, whatever the order of their queues.
         ledger.version += 1
 
     def _stake(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> Claim:

@@ -22,7 +22,10 @@ def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resour
     delayed = []
     for claim in ahead:
         start = forecast(ledger, claim)[0]
-        if claim.lease.urgent or (start == inf and duration is None):  # Work was revoked for an urgent one.
+        if claim.lease.urgent:  # Work was revoked for it.
+            return False
+        if start == inf and duration is None:
+            claim.needs_a_start = True
             return False
         if end > start:
             claim.expected = min(claim.expected, start)
@@ -38,7 +41,10 @@ def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resour
 
 
 def has_slipped(ledger: Ledger, claim: Claim) -> bool:
-    """Whether it is now expected to start later, so that a lease which could not pass it may. True only once."""
+    """Whether its start is now later, or known at last, so that a lease which could not pass it may. True only once."""
+    if claim.needs_a_start and forecast(ledger, claim)[0] < inf:
+        claim.needs_a_start = False
+        return True
     if claim.expected == inf or forecast(ledger, claim)[0] <= max(claim.expected, ledger.now):
         return False
     claim.expected = inf

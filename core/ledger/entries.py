@@ -251,7 +251,7 @@ class LeaseEntry:
 
 
 class Claim:
-    __slots__ = ("expected", "forecast", "gate", "holds", "lacking", "lease", "parts", "shape")
+    __slots__ = ("expected", "forecast", "gate", "holds", "lacking", "lease", "needs_a_start", "parts", "shape")
 
     def __init__(self, lease: LeaseEntry, holds: dict[Place, Resources], shape: Key | None) -> None:
         self.lease = lease
@@ -265,6 +265,8 @@ class Claim:
         self.forecast: tuple[Key, float, dict[Place, Room]] | None = None
         self.expected = inf
         """The earliest start by which a lease has been kept from passing it."""
+        self.needs_a_start = False
+        """Whether one has been kept from passing it because it has none."""
 
 
 class NodeEntry:

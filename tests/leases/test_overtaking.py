@@ -122,3 +122,28 @@ async def test_a_start_also_slips_when_every_estimate_is_already_overrun(start):
     assert long.waiting
     await rig.ask("urgent", {"gpu": 1}, priority=1, queue="third")
     assert long.holding
+
+
+async def test_a_higher_priority_passes_a_claim_as_soon_as_that_comes_to_stay_ahead(start):
+    rig = await start(nodes={"large": {"gpu": 4, "db": 1}, "small": {"gpu": 1}})
+    await rig.ask("holder", {"gpu": 2, "db": 1}, queue="busy")
+    leaving = await rig.ask("leaving", {"gpu": 2}, queue="other")
+    await rig.ask("on the small node", {"gpu": 1}, queue="other")
+    await rig.ask("lifts its queue", {"db": 1}, queue="idle", priority=1)
+    await rig.ask("claimant", {"gpu": 4}, queue="idle")
+    urgent = await rig.ask("urgent", {"gpu": 1}, queue="busy", priority=1)
+    assert urgent.waiting
+    await leaving.leave()
+    assert urgent.holding
+
+
+async def test_a_lease_runs_beside_a_gangs_claim_as_soon_as_that_has_a_start(start):
+    rig = await start(nodes={"a": {"gpu": 4}, "b": {"gpu": 4}})
+    for node in "ab":
+        await rig.ask("timed", {"gpu": 2}, node=node, duration=100)
+    endless = await rig.ask("endless", {"gpu": 2}, node="b")
+    await rig.ask("gang", [{"gpu": 3}, {"gpu": 3}])
+    small = await rig.ask("small", {"gpu": 1}, node="a")
+    assert small.waiting
+    await endless.leave()
+    assert small.holding
