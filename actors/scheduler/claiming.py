@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from math import inf
 
+from apportion.actors.scheduler.families import Families, in_family
 from apportion.core.ledger.backfill import forecast
 from apportion.core.ledger.backlog import Line
 from apportion.core.ledger.claims import (
@@ -12,32 +12,29 @@ from apportion.core.ledger.claims import (
     choose_nodes,
     claims_ahead,
     displaces,
-    has_run_out,
     is_ahead,
     is_taken,
     room_of,
     share_of,
-    within_guarantee,
 )
 from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, Place, Quota
 from apportion.core.ledger.ledger import Ledger
-from apportion.core.ledger.orders import priority_at_root
 from apportion.core.ledger.parking import Gate
 from apportion.core.ledger.ranking import Key
-from apportion.core.ledger.seating import kinds_of, shape_of
+from apportion.core.ledger.seating import shape_of
 from apportion.core.resources import Resources, fits, total
 from apportion.core.room import Room
 
 
 class Claiming:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, families: Families) -> None:
         self._ledger = ledger
+        self._families = families
 
     def wait(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> None:
         """`quota` is what holds it back, if the nodes do not."""
         ledger, lead = self._ledger, lease.members[0]
-        in_family = not (lease.exact or lease.pinned or lease.claim)
-        if in_family and (self.park_if_exhausted(line, lease) or self._park_family(line, lease, quota)):
+        if in_family(lease) and self._families.park(line, lease, quota):
             return
         was_pinned = lease.pinned
         if ledger.pools.impossible(lead) is not None:
@@ -56,97 +53,6 @@ class Claiming:
         self._ledger.backlog.unseat(lease.members[0])
         self._ledger.reseat(lease.members[0])
 
-    # Parking
-
-    def park_if_exhausted(self, line: Line, lease: LeaseEntry) -> bool:
-        """Parks a family while the only node has none of its types left: a claim would have nothing to keep."""
-        nodes = self._ledger.nodes.by_id
-        if len(nodes) != 1:
-            return False
-        (node,) = nodes.values()
-        for kind in lease.total:
-            if node.room.free.get(kind, 0) > 0:
-                return False
-        line.lane.crowd.park(self._ledger.gates.on_gain)
-        line.lane.crowd.hopeless = True
-        return True
-
-    def _park_family(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> bool:
-        """Parks the leases of these types, whatever their sizes, if none of them could start or claim."""
-        ledger, lead = self._ledger, lease.members[0]
-        if quota is not None:
-            sleeper = line.lane if quota.who == "queue" else line
-            kinds = share_of(quota, lease.total)
-            if not all(quota.used.get(kind, 0) >= (quota.max or {})[kind] for kind in kinds):
-                claims = self._closing_claims(lease, [quota])
-                if claims is None or not self._bind_leaf(lease, claims):
-                    return False
-            sleeper.park(quota.gate)
-            return True
-        if kinds_of(ledger, lead)[0] != line.kind:  # A new build of node has split the family.
-            ledger.reseat(lead)
-            return True
-        return self._park_if_closed(line, lease)
-
-    def _park_if_closed(self, line: Line, lease: LeaseEntry) -> bool:
-        ledger = self._ledger
-        nodes = ledger.pools.of(lease.total, lease.request.labels, lease.request.node).nodes
-        if (claims := self._closing_claims(lease, (node for node in nodes if node.entry))) is None:
-            return False
-        if self._bind_all(claims):
-            line.lane.crowd.park(ledger.gates.on_gain)
-        elif self._bind_leaf(lease, claims):
-            line.lane.park(ledger.gates.on_gain)
-        else:
-            return False
-        return True
-
-    def _closing_claims(self, lease: LeaseEntry, places: Iterable[Place]) -> list[Claim] | None:
-        """The claims that keep it from free room, if each place has a claim for one of its types and none to spare.
-
-        While none is free, it makes no difference whose the claim is. That is settled when some is freed, so that
-        claims do not change hands with every move of the shares.
-        """
-        found, need = [], lease.total
-        for place in places:
-            if not place.claims:
-                return None
-            if has_run_out(place, place.claims, need, ()):
-                continue
-            if self._may_backfill(lease) or not has_run_out(place, ahead := claims_ahead(place, lease), need, ahead):
-                return None
-            self._ledger.claims.contest(ahead)
-            found += ahead
-        return found
-
-    def _may_backfill(self, lease: LeaseEntry) -> bool:
-        return lease.request.duration is not None or bool(self._ledger.timed)
-
-    def _bind_all(self, claims: list[Claim]) -> bool:
-        ledger = self._ledger
-        left = any(queue.pending and not fits(floor, queue.used) for queue, floor in ledger.guaranteed.items())
-        return self._bind(claims, ledger.root.priority, left)
-
-    def _bind_leaf(self, lease: LeaseEntry, claims: list[Claim]) -> bool:
-        leaf = lease.members[0].app.queue
-        guarantor, highest = leaf.guarantor, leaf.priorities.highest
-        left = guarantor is not None and all(
-            guarantor.used.get(kind, 0) < most
-            for kind, most in (guarantor.spec.guaranteed or {}).items()
-            if kind in lease.total
-        )
-        return self._bind(claims, None if highest is None else priority_at_root(leaf, highest), left)
-
-    @staticmethod
-    def _bind(claims: list[Claim], highest: int | None, guarantee_left: bool) -> bool:
-        """Whether they hold back every lease up to this priority that comes after the one at hand."""
-        assert highest is not None
-        return all(
-            lease.urgent
-            or ((not lease.pinned or lease.priority >= highest) and (not guarantee_left or within_guarantee(lease)))
-            for lease in (claim.lease for claim in claims)
-        )
-
     def _without_claim(
         self, line: Line, lease: LeaseEntry, quota: Quota | None, *gates: Gate, need: Resources | None = None
     ) -> None:
@@ -160,8 +66,6 @@ class Claiming:
             self._ledger.reseat(lease.members[0])
         else:
             (line if quota is not None and quota.who != "queue" else line.lane).park(*gates, need=need)
-
-    # Claiming
 
     def _claim_quota(self, line: Line, lease: LeaseEntry, quota: Quota) -> None:
         share, ahead = share_of(quota, lease.total), claims_ahead(quota, lease)
@@ -183,8 +87,7 @@ class Claiming:
         if twin is not None and is_ahead(twin.lease, lease):
             self._without_claim(line, lease, None, twin.gate, on_room, need=need)
             return
-        by_shape = lease.exact and len(lease.members) == 1 and not (lease.pinned or lease.claim)
-        if by_shape and not self._may_backfill(lease) and self._park_if_closed(line, lease):
+        if lease.exact and not (lease.pinned or lease.claim) and self._families.park_shape(line, lease):
             return
         if (plan := self._plan(lease)) is None:
             self._without_claim(line, lease, None, ledger.gates.on_unclaim, on_room, need=need)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from apportion.actors.scheduler.asks import park_for_slot
 from apportion.actors.scheduler.claiming import Claiming
 from apportion.actors.scheduler.desk import Desk
+from apportion.actors.scheduler.families import Families, in_family
 from apportion.actors.scheduler.offers import Offers
 from apportion.core.ledger.accounts import full_slot
 from apportion.core.ledger.backfill import can_pass, forecast
@@ -21,7 +22,8 @@ class LeasePass:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._ledger = desk.ledger
-        self._claiming = Claiming(desk.ledger)
+        self._families = Families(desk.ledger)
+        self._claiming = Claiming(desk.ledger, self._families)
         self.offers = Offers(desk.ledger, self._is_held_back, self._may_use)
 
     def visit(self, line: Line, ask: AskEntry, lease: LeaseEntry) -> bool:
@@ -42,10 +44,10 @@ class LeasePass:
             self._claiming.wait(line, lease, quota)
             if quota or len(lease.members) == 1 or lease.plan is None or not (nodes := self._by_plan(lease)):
                 return ledger.version != version
-        in_family = not (lease.exact or lease.pinned or lease.claim)
+        was_in_family = in_family(lease)
         self._grant(lease, nodes)
-        if in_family:
-            self._claiming.park_if_exhausted(line, lease)
+        if was_in_family:
+            self._families.park_if_exhausted(line, lease)
         return True
 
     def start_alone(self, lease: LeaseEntry) -> bool:

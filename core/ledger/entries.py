@@ -234,7 +234,7 @@ class LeaseEntry:
         """As seen from root, through every offset and fence."""
         self.admitted = False
         """Whether it counts against the limits on waiting."""
-        self.exact = len(members) > 1
+        self.exact = len(members) > 1 and any(len(each.resources) != len(self.total) for each in members)
         """Whether it waits with its exact shape, and not with all leases of the same types."""
         self.claim: Claim | None = None
         self.pinned = 0
