@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Final
 
 from apportion.core.ledger.backlog import Line
 from apportion.core.ledger.claims import claims_ahead, has_run_out, share_of, within_guarantee
@@ -11,6 +12,8 @@ from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.orders import priority_at_root
 from apportion.core.ledger.seating import kinds_of
 from apportion.core.resources import fits
+
+MANY_QUEUES: Final = 3
 
 
 def in_family(lease: LeaseEntry) -> bool:
@@ -44,9 +47,11 @@ class Families:
     def park_shape(self, line: Line, lease: LeaseEntry) -> bool:
         """The same for leases that wait with their exact shape, in all queues at once or not at all.
 
-        With estimates there are as many shapes as leases, so those are better left for an offer of room.
+        Every gain wakes them, so a shape that few queues have, or one with estimates, is better left for `Offers`.
         """
-        claims = None if self._may_backfill(lease) else self._closing_claims(lease, self._nodes_of(lease))
+        if len(line.lane.crowd.lanes) < MANY_QUEUES or self._may_backfill(lease):
+            return False
+        claims = self._closing_claims(lease, self._nodes_of(lease))
         if claims is None or not self._bind_all(claims):
             return False
         line.lane.crowd.park(self._ledger.gates.on_gain)
