@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import gc
 import logging
-import random
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from time import perf_counter
@@ -112,38 +111,6 @@ async def with_dask() -> None:
     print(f"{JOBS:,} waiting  Dask  {cost:5.0f} µs ({1e6 / cost:,.0f} a second)")
 
 
-async def behind(waiters: int, sizes: int, turns: int = 2_000) -> tuple[float, float]:
-    """The cost of a grant and of a cancellation, each with the arrival that keeps the number of waiters constant."""
-    rng, granted = random.Random(1), asyncio.Queue[Any]()
-    async with Scheduler(capacity={"gpu": SLOTS, "memory": SLOTS * sizes}, max_waiting=2 * waiters) as scheduler:
-
-        async def wait() -> None:
-            size = {"gpu": 1} if sizes == 1 else {"gpu": 1, "memory": rng.randint(1, sizes)}
-            granted.put_nowait(await scheduler.acquire(size, **tenant(rng.randrange(2_000))))
-
-        async def grants() -> None:
-            for _ in range(turns):
-                (await granted.get()).release()
-                tasks.append(asyncio.create_task(wait()))
-                await asyncio.sleep(0)
-
-        async def cancellations() -> None:
-            for _ in range(turns):
-                tasks[index := rng.randrange(len(tasks))].cancel()
-                tasks[index] = asyncio.create_task(wait())
-                await asyncio.sleep(0)
-
-        tasks = [asyncio.create_task(wait()) for _ in range(waiters + SLOTS)]
-        await asyncio.sleep(0)
-        await scheduler.snapshot()
-        await grants()  # Until every tenant has been seen, a request also makes an application.
-        grant = await microseconds(grants(), turns)
-        tasks = [task for task in tasks if not task.done()]
-        cancellation = await microseconds(cancellations(), turns)
-    await asyncio.gather(*tasks, return_exceptions=True)
-    return grant, cancellation
-
-
 async def report(runs: int) -> None:
     await free_lease(runs)
     await beside_a_limiter(one_by_one, runs)
@@ -151,12 +118,7 @@ async def report(runs: int) -> None:
     await draining(runs, 1)
     await draining(runs, 2_000)
     await with_dask()
-    print("\nwaiters  shapes  grant µs  cancellation µs")
-    for sizes in (1, 5_000):
-        for waiters in (100, 100_000):
-            grant, cancellation = await behind(waiters, sizes)
-            print(f"{waiters:7,} {sizes:7,} {grant:9.0f} {cancellation:16.0f}")
 
 
 if __name__ == "__main__":
-    asyncio.run(report(3))
+    asyncio.run(report(6))
