@@ -233,6 +233,7 @@ def _faults(ledger: Ledger) -> Iterator[str]:
     pending = list(ledger.pending_asks(ledger.apps.values()))
     leads = [ask for ask in pending if ask.lease is None or ask is ask.lease.members[0]]
     apps = ledger.apps.values()
+    lanes = [lane for crowd in ledger.backlog.crowds.values() for lane in crowd.lanes.values()]
     counts = {
         "pending asks": (ledger.pending, len(pending)),
         "waiting leases": (ledger.waiting, sum(ask.lease is not None and ask.lease.admitted for ask in leads)),
@@ -240,6 +241,7 @@ def _faults(ledger: Ledger) -> Iterator[str]:
         "reservations": (len(ledger.reserved), sum(ask.reserved is not None for ask in pending)),
         "starting applications": (ledger.root.starting, sum(app.starting for app in apps)),
         "promised room": (ledger.root.promised, total(ask.resources for ask in pending if ask.promised)),
+        "lanes that are awake": (sum(ledger.backlog.awake), sum(not (e.gates or e.crowd.gates) for e in lanes)),
         "lines": (set(ledger.backlog.crowds), {line.kind for ask in leads for line in ask.lines}),
     }
     for what, (kept, counted) in counts.items():

@@ -53,7 +53,7 @@ class Kind(Struct, frozen=True, cache_hash=True):
 class Crowd(Sleeper):
     """Parking one costs nothing per lane: a lane is hidden only when a walk meets it."""
 
-    __slots__ = ("backlog", "hidden", "hopeless", "is_counted", "kind", "lanes", "unparked")
+    __slots__ = ("backlog", "hidden", "hopeless", "kind", "lanes", "unparked")
 
     def __init__(self, backlog: Backlog, kind: Kind) -> None:
         self.gates = ()
@@ -65,16 +65,14 @@ class Crowd(Sleeper):
         """While parked: not even a newcomer could succeed."""
         self.unparked = 0
         """How many of its lanes."""
-        self.is_counted = False
 
-    def recount(self, lanes: int) -> None:
+    def count(self, lanes: int) -> None:
         self.unparked += lanes
-        if self.is_counted != (self.unparked > 0 and not self.gates):
-            self.is_counted = not self.is_counted
-            self.backlog.awake[self.kind.stage] += 1 if self.is_counted else -1
+        if not self.gates:
+            self.backlog.awake[self.kind.stage] += lanes
 
     def changed(self) -> None:
-        self.recount(0)
+        self.backlog.awake[self.kind.stage] += -self.unparked if self.gates else self.unparked
         if not self.gates:
             self.hopeless = False
             if self.hidden:
@@ -95,14 +93,14 @@ class Lane(Sleeper):
         self.members = 0
         self.entry: Key | None = None
         """That of its first line, while it stands in `ready`."""
-        crowd.recount(1)
+        crowd.count(1)
 
     def first_ask(self) -> AskEntry | None:
         """As of the last refresh."""
         return self.lines.heap[0][-1].asks.heap[0][-1] if self.lines.heap else None
 
     def changed(self) -> None:
-        self.crowd.recount(-1 if self.gates else 1)
+        self.crowd.count(-1 if self.gates else 1)
         if not self.gates:
             self.crowd.wake()
         self.crowd.backlog.stale_lanes[self] = None
@@ -176,7 +174,7 @@ class Backlog:
         self._cluster = cluster
         self.crowds: dict[Kind, Crowd] = {}
         self.awake = [0] * STAGES
-        """For each pass, the crowds that are not parked, and have a lane that is not."""
+        """For each pass, the lanes that are neither parked nor in a crowd that is."""
         self.stale_apps: dict[AppEntry, None] = {}
         self.stale_lines: dict[Line, None] = {}
         self.stale_lanes: dict[Lane, None] = {}
@@ -230,7 +228,7 @@ class Backlog:
         if lane.members:
             return
         crowd = lane.crowd
-        crowd.recount(0 if lane.gates else -1)
+        crowd.count(0 if lane.gates else -1)
         lane.leave_gates()
         crowd.hidden.pop(lane, None)
         del crowd.lanes[lane.queue]

@@ -7,6 +7,7 @@ import pytest
 
 from apportion.actors.application import Application
 from apportion.actors.scheduler import asks
+from apportion.actors.scheduler.offers import Offers
 from apportion.core.ledger.claim_book import ClaimBook
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.room import Room
@@ -40,6 +41,10 @@ def never_wake_behind_a_claim(patch):
     patch.setattr(ClaimBook, "_wake_behind", lambda self, claim: None)
 
 
+def never_offer_room(patch):
+    patch.setattr(Offers, "_fitting", lambda self, nodes: [])
+
+
 def ignore_memory(patch):
     fits = Room.fits
     patch.setattr(Room, "fits", lambda self, ask: fits(self, ask - {"mem": ask.get("mem", 0)}))
@@ -68,6 +73,7 @@ def leak_actors(patch):
     [
         (never_wake, "left asleep|could run"),
         (never_wake_behind_a_claim, "lease was left asleep"),
+        (never_offer_room, "lease was left asleep|could run"),
         (ignore_memory, "overdraws"),
         (ignore_quotas, "overdraws root"),
         (lose_count_of_victims, "preempting"),
