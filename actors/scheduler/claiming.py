@@ -19,7 +19,7 @@ from apportion.core.ledger.claims import (
 )
 from apportion.core.ledger.entries import Claim, LeaseEntry, NodeEntry, Place, Quota
 from apportion.core.ledger.ledger import Ledger
-from apportion.core.ledger.parking import Gate
+from apportion.core.ledger.parking import Gate, open_gate
 from apportion.core.ledger.ranking import Key
 from apportion.core.ledger.seating import shape_of
 from apportion.core.resources import Resources, fits, total
@@ -169,13 +169,15 @@ class Claiming:
         idle: set[str] = set()
         absent: set[str] = set()  # What is free, and only claimed by one ahead, is not absent.
         for place, amounts in holds.items():
-            claim.lacking[place] = []
+            lacked, claim.lacking[place] = claim.lacking.get(place, ()), []
             if shape is not None and isinstance(place, Quota):
                 continue
             parts, ahead = claim.parts.get(place) or [amounts], claims_ahead(place, lease)
             room = beside(room_of(place), place, ahead)
             idle.update(kind for kind in amounts if room.free.get(kind, 0) > 0)
             claim.lacking[place] = _lacking(room, parts)
+            if shape is not None and not set(lacked).issubset(claim.lacking[place]):
+                open_gate(ledger.gates.on_unclaim)
             absent.update(_lacking(room_of(place), parts) if ahead and not lease.pinned else claim.lacking[place])
         if not lease.pinned and not idle.isdisjoint(absent):
             self._pin(claim)

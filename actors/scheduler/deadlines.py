@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from apportion.actors.scheduler.desk import Desk
-from apportion.core.ledger.backfill import has_slipped
+from apportion.core.ledger.backfill import lets_more_pass
 from apportion.core.time import nanoseconds
 
 STEP: Final = 100
@@ -22,7 +22,7 @@ class Deadlines:
         ledger, timetable = self._ledger, self._ledger.timetable
         if timetable.unscheduled and timetable.schedule(STEP):
             return True
-        if ledger.claims.all and [claim for claim in ledger.claims.all if has_slipped(ledger, claim)]:
+        if ledger.claims.all and [claim for claim in ledger.claims.all if lets_more_pass(ledger, claim)]:
             self.reconsider_backfill()
             return True
         if timetable.deadlines.heap or self._desk.alarms:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final
 
+from msgspec import Struct
+
 from apportion.core.ledger.backlog import Line
-from apportion.core.ledger.claims import claims_ahead, has_run_out, share_of, within_guarantee
-from apportion.core.ledger.entries import Claim, LeaseEntry, Place, Quota
+from apportion.core.ledger.claims import claims_ahead, has_run_out, leave_none, share_of, within_guarantee
+from apportion.core.ledger.entries import AskEntry, Claim, LeaseEntry, NodeEntry, Place, Quota
 from apportion.core.ledger.ledger import Ledger
 from apportion.core.ledger.orders import priority_at_root
+from apportion.core.ledger.parking import Gate, open_gate
+from apportion.core.ledger.pools import Family, Pool
 from apportion.core.ledger.seating import kinds_of
 from apportion.core.resources import fits
 
@@ -20,9 +24,21 @@ def in_family(lease: LeaseEntry) -> bool:
     return not (lease.exact or lease.pinned or lease.claim)
 
 
+class Closure(Struct):
+    """Why a lease can neither start nor claim."""
+
+    claims: list[Claim]
+    """Those that it is behind."""
+    gates: tuple[Gate, ...]
+    """What else, besides a gain, must wake it."""
+
+
 class Families:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._put_off: dict[Family, Gate] = {}
+        """By family, those that may be entitled to a claim which another has."""
+        self._may_put_off = True
 
     def park(self, line: Line, lease: LeaseEntry, quota: Quota | None) -> bool:
         """Parks the leases of these types, whatever their sizes, if none of them could start or claim."""
@@ -34,12 +50,12 @@ class Families:
         if kinds_of(ledger, lead)[0] != line.kind:  # A new build of node has split the family.
             ledger.reseat(lead)
             return True
-        if (claims := self._closing_claims(lease, self._nodes_of(lease))) is None:
+        if (closure := self._closure(lease, self._nodes_of(lease))) is None:
             return False
-        if self._bind_all(claims):
-            line.lane.crowd.park(ledger.gates.on_gain)
-        elif self._bind_leaf(lease, claims):
-            line.lane.park(ledger.gates.on_gain)
+        if self._bind_all(closure.claims):
+            line.lane.crowd.park(ledger.gates.on_gain, *closure.gates)
+        elif self._bind_leaf(lease, closure.claims):
+            line.lane.park(ledger.gates.on_gain, *closure.gates)
         else:
             return False
         return True
@@ -51,10 +67,24 @@ class Families:
         """
         if len(line.lane.crowd.lanes) < MANY_QUEUES or self._may_backfill(lease):
             return False
-        claims = self._closing_claims(lease, self._nodes_of(lease))
-        if claims is None or not self._bind_all(claims):
+        closure = self._closure(lease, self._nodes_of(lease))
+        if closure is None or not self._bind_all(closure.claims):
             return False
-        line.lane.crowd.park(self._ledger.gates.on_gain)
+        line.lane.crowd.park(self._ledger.gates.on_gain, *closure.gates)
+        return True
+
+    def clear_to_grant(self, lease: LeaseEntry) -> bool:
+        """False if another family that needs one of its types has put off its claims. It then makes them first."""
+        for family, gate in tuple(self._put_off.items()):
+            if not gate:
+                del self._put_off[family]
+            elif not family.types.isdisjoint(lease.total) and any(
+                self._pool(m).family != family for m in lease.members
+            ):
+                open_gate(gate)
+                self._may_put_off = False
+                return False
+        self._may_put_off = True
         return True
 
     def park_if_exhausted(self, line: Line, lease: LeaseEntry) -> bool:
@@ -71,35 +101,48 @@ class Families:
         return True
 
     def _park_at_quota(self, line: Line, lease: LeaseEntry, quota: Quota) -> bool:
+        gates = [quota.gate]
         if not all(quota.used.get(kind, 0) >= (quota.max or {})[kind] for kind in share_of(quota, lease.total)):
-            claims = self._closing_claims(lease, [quota])
-            if claims is None or not self._bind_leaf(lease, claims):
+            closure = self._closure(lease, [quota])
+            if closure is None or not self._bind_leaf(lease, closure.claims):
                 return False
-        (line.lane if quota.who == "queue" else line).park(quota.gate)
+            gates += closure.gates
+        (line.lane if quota.who == "queue" else line).park(*gates)
         return True
 
-    def _nodes_of(self, lease: LeaseEntry) -> Iterable[Place]:
+    def _pool(self, member: AskEntry) -> Pool:
+        assert member.lease is not None
+        return self._ledger.pools.of(member.resources, member.lease.request.labels, member.lease.request.node)
+
+    def _nodes_of(self, lease: LeaseEntry) -> list[NodeEntry]:
         """For a gang, those of its first member: without a node for that one, it can neither start nor claim."""
-        pool = self._ledger.pools.of(lease.members[0].resources, lease.request.labels, lease.request.node)
-        return (node for node in pool.nodes if node.entry)
+        return [node for node in self._pool(lease.members[0]).nodes if node.entry]
 
-    def _closing_claims(self, lease: LeaseEntry, places: Iterable[Place]) -> list[Claim] | None:
-        """The claims that keep it from free room, if each place has a claim for one of its types and none to spare.
+    def _closure(self, lease: LeaseEntry, places: Iterable[Place]) -> Closure | None:
+        """`None` unless each place has a claim for one of its types, and none of that to spare.
 
-        While none is free, it makes no difference whose the claim is. That is settled when some is freed, so that
-        claims do not change hands with every move of the shares.
+        Where none is free at all, the claim may be one that it could take over. That is put off until some is freed,
+        or another family is about to take something, so that claims do not change hands with every move of the shares.
         """
-        found, need = [], lease.members[0].resources
+        need, closure = lease.members[0].resources, Closure([], ())
+        may_put_off, is_put_off = self._may_put_off and len(need) == len(lease.total), False
         for place in places:
             if not place.claims:
                 return None
-            if has_run_out(place, place.claims, need, ()):
+            run_out = has_run_out(place, need)
+            if run_out and may_put_off:
+                is_put_off = True
                 continue
-            if self._may_backfill(lease) or not has_run_out(place, ahead := claims_ahead(place, lease), need, ahead):
+            ahead = claims_ahead(place, lease)
+            if self._may_backfill(lease) and not (run_out and len(ahead) == len(place.claims)):
+                return None
+            if not leave_none(place, ahead, need):
                 return None
             self._ledger.claims.contest(ahead)
-            found += ahead
-        return found
+            closure.claims += ahead
+        if is_put_off:
+            closure.gates = (self._put_off.setdefault(self._pool(lease.members[0]).family, {}),)
+        return closure
 
     def _may_backfill(self, lease: LeaseEntry) -> bool:
         return lease.request.duration is not None or bool(self._ledger.timed)

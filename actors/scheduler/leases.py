@@ -27,7 +27,7 @@ class LeasePass:
         self.offers = Offers(desk.ledger, self._is_held_back, self._may_use)
 
     def visit(self, line: Line, ask: AskEntry, lease: LeaseEntry) -> bool:
-        """True if the ledger has changed."""
+        """True if the ledger has changed, or the order has to be looked at again."""
         ledger = self._ledger
         if (ask.app.needs_slot or ask.app.accounts) and park_for_slot(line):
             if lease.claim is None:
@@ -44,6 +44,9 @@ class LeasePass:
             self._claiming.wait(line, lease, quota)
             if quota or len(lease.members) == 1 or lease.plan is None or not (nodes := self._by_plan(lease)):
                 return ledger.version != version
+        if not self._families.clear_to_grant(lease):
+            ask.lines[0].rouse()
+            return True
         was_in_family = in_family(lease)
         self._grant(lease, nodes)
         if was_in_family:

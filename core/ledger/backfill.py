@@ -40,7 +40,7 @@ def can_pass(ledger: Ledger, lease: LeaseEntry, place: Place, parts: list[Resour
     return True
 
 
-def has_slipped(ledger: Ledger, claim: Claim) -> bool:
+def lets_more_pass(ledger: Ledger, claim: Claim) -> bool:
     """Whether its start is now later, or known at last, so that a lease which could not pass it may. True only once."""
     if claim.needs_a_start and forecast(ledger, claim)[0] < inf:
         claim.needs_a_start = False

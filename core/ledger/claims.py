@@ -91,11 +91,20 @@ def fits_beside(place: Place, claims: list[Claim], need: Resources) -> bool:
     return not (isinstance(place, NodeEntry) and place.room.units) or beside(room_of(place), place, claims).fits(need)
 
 
-def has_run_out(place: Place, claims: Iterable[Claim], need: Resources, counting: Iterable[Claim]) -> bool:
-    """Whether one of the claims lacks a type in `need` of which there is none, once `counting` have theirs."""
+def has_run_out(place: Place, need: Resources) -> bool:
+    """Whether there is none free of a type in `need`, and somebody has the claim for it."""
+    for claim in place.claims:
+        for kind in claim.lacking[place]:
+            if kind in need and left_beside(place, (), kind) <= 0:
+                return True
+    return False
+
+
+def leave_none(place: Place, claims: list[Claim], need: Resources) -> bool:
+    """Whether these have the claim for a type in `need`, and leave none of it."""
     for claim in claims:
         for kind in claim.lacking[place]:
-            if kind in need and left_beside(place, counting, kind) <= 0:
+            if kind in need and left_beside(place, claims, kind) <= 0:
                 return True
     return False
 

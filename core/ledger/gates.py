@@ -11,13 +11,13 @@ class Gates:
         self.on_gain: Gate = {}
         """A node has gained room."""
         self.on_room: Gate = {}
-        """The same for lanes of single leases, which `Offers` wakes in their order."""
+        """The same for lanes of single leases, which `Offers` wakes in their order. Each must give its `need`."""
         self.on_change: Gate = {}
         """Anything has changed in the ledger."""
         self.on_topology: Gate = {}
         """A node was added, resized or removed."""
         self.on_unclaim: Gate = {}
-        """A node is free to be claimed again."""
+        """A node is free to be claimed again, for one type at least."""
         self.on_predicates: Gate = {}
         self.gained: dict[NodeEntry, None] = {}
         """Gains pile up until the next cycle, so that a batch of releases wakes each sleeper once."""

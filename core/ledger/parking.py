@@ -14,7 +14,7 @@ class Sleeper:
         self.gates: tuple[Gate, ...] = ()
 
     def park(self, *gates: Gate, need: Resources | None = None) -> None:
-        """Sleeps until any of the gates opens. The gate of node gains opens only for a node where `need` fits."""
+        """Sleeps until any of the gates opens. Those of node gains open only for a node where `need` fits."""
         if self.gates:
             return
         self.gates = gates

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from apportion.core import reasons
 from apportion.core.lease_messages import Labels
@@ -18,15 +18,23 @@ MOST_REMEMBERED: Final = 50_000
 PACKING_STEPS: Final = 20_000
 
 
+class Family(NamedTuple):
+    """Equal for requests of the same types that may use the same nodes."""
+
+    types: frozenset[str]
+    labels: Labels
+    node: str
+    too_small: frozenset[Key]
+    """The builds that will not do, and not those that will, so that it errs on the safe side when a new one joins."""
+
+
 class Pool:
     __slots__ = ("family", "nodes")
 
-    def __init__(self, nodes: list[NodeEntry], family: Key) -> None:
+    def __init__(self, nodes: list[NodeEntry], family: Family) -> None:
         self.nodes = nodes
         """By name, drained ones included."""
         self.family = family
-        """Equal for requests of the same types that may use the same nodes. It lists the builds that are too small,
-        and not those that will do, so that it errs on the safe side when a new build joins."""
 
 
 class Pools:
@@ -35,7 +43,7 @@ class Pools:
     def __init__(self, nodes: NodeIndex) -> None:
         self._nodes = nodes
         self._by_shape: dict[tuple[Resources, Labels, str], Pool] = {}
-        self._by_family: dict[Key, Pool] = {}
+        self._by_family: dict[Family, Pool] = {}
         self._builds: dict[tuple[Labels, str], dict[Key, list[NodeEntry]]] = {}
         self._packings: dict[Key, list[NodeEntry] | None] = {}
 
@@ -50,7 +58,7 @@ class Pools:
             self.forget()
         builds = self._matching(labels, node)
         too_small = frozenset(build for build, nodes in builds.items() if not nodes[0].room.holds(need))
-        family = (frozenset(need), labels, node, too_small)
+        family = Family(frozenset(need), labels, node, too_small)
         if (pool := self._by_family.get(family)) is None:
             nodes = [each for build, alike in builds.items() if build not in too_small for each in alike]
             pool = self._by_family[family] = Pool(sorted(nodes, key=lambda each: each.id), family)

@@ -147,3 +147,38 @@ async def test_a_lease_runs_beside_a_gangs_claim_as_soon_as_that_has_a_start(sta
     assert small.waiting
     await endless.leave()
     assert small.holding
+
+
+@pytest.mark.parametrize("bound", ["node", "queue"])
+async def test_a_higher_priority_takes_over_a_claim_before_its_other_types_go_to_those_behind(start, bound):
+    size = {"gpu": 2, "memory": 8}
+    rig = await start(*([size] if bound == "node" else [{"gpu": 10, "memory": 80}, config(queue("default", max=size))]))
+    holder = await rig.ask("holder", {"gpu": 2})
+    await rig.ask("low", {"gpu": 1, "memory": 1})
+    high = await rig.ask("high", {"gpu": 1, "memory": 8}, priority=9)
+    assert (await rig.ask("later", {"memory": 1})).waiting
+    await holder.leave()
+    assert high.holding
+
+
+async def test_a_higher_priority_takes_over_a_claim_before_its_quota_goes_to_those_behind(start):
+    nodes = {"large": {"gpu": 2}, "small": {"gpu": 1}}
+    rig = await start(config=config(queue("a", max={"gpu": 2}), queue("b")), nodes=nodes)
+    holder = await rig.ask("holder", {"gpu": 2}, queue="b")
+    await rig.ask("low", {"gpu": 2}, queue="b")
+    high = await rig.ask("high", {"gpu": 2}, queue="a", priority=9)
+    assert (await rig.ask("later", {"gpu": 1}, queue="a")).waiting
+    await holder.leave()
+    assert high.holding
+
+
+async def test_a_lease_claims_a_type_as_soon_as_the_claim_ahead_no_longer_lacks_it(start):
+    rig = await start({"gpu": 8, "memory": 8}, config())
+    await rig.ask("stays", {"memory": 1})
+    first, second = await rig.ask("first", {"gpu": 5}), await rig.ask("second", {"gpu": 2})
+    large = await rig.ask("large", {"gpu": 5})
+    await rig.ask("lacks both", {"gpu": 2, "memory": 8}, priority=1)
+    await first.leave()
+    assert (await rig.ask("small", {"gpu": 1})).waiting
+    await second.leave()
+    assert large.holding
