@@ -132,11 +132,16 @@ class Application(Actor):
             created = nanoseconds(ask.created)
             self._submitted = min(self._submitted, created)
         work = self._work[ask.key] = Work(ask, created)
+        if ask.placeholder:
+            self._placeholder_asked(ask)
         if self.runtime.listeners:
             self._emit(EventKind.ASKED, work)
         if self._state is not RUNNING and self._state is not ACCEPTED:
             self._fire(Trigger.NEW_WORK)
         return work
+
+    def _placeholder_asked(self, ask: Ask) -> None:
+        raise NotImplementedError
 
     def _resize(self, work: Work, resources: Resources) -> None:
         if resources == work.ask.resources:

@@ -14,9 +14,9 @@ from apportion.core.messages import AddApplication, Ask, ReleaseType
 from apportion.core.quantities import parse_unsigned
 from apportion.core.queues.tags import tag_value
 from apportion.core.reasons import AnyReason, NodeRemoved
-from apportion.core.resources import Resources, Tally, add, subtract
+from apportion.core.resources import Resources, Tally, add, add_to_each, subtract
 from apportion.core.room import NO_UNITS
-from apportion.core.states import AppState, Trigger
+from apportion.core.states import ACCEPTED, RUNNING, AppState, Trigger
 from apportion.core.time import MILLISECOND, MINUTE, SECOND, nanoseconds
 from apportion.core.views import ApplicationView, TaskGroupView
 
@@ -45,12 +45,10 @@ class GangApplication(Application):
         if added.tags and (created := parse_unsigned(tag_value(added.tags, "yunikorn.apache.org/creationTime"))):
             self._timeout = max(MILLISECOND, self._timeout - max(0, runtime.now - created * SECOND))
 
-    def _enter(self, ask: Ask) -> Work:
-        if ask.placeholder:
-            if (counts := self._groups.get(ask.task_group)) is None:
-                counts = self._groups[ask.task_group] = Counts(ask.resources)
-            counts.count += 1
-        return Application._enter(self, ask)
+    def _placeholder_asked(self, ask: Ask) -> None:
+        if (counts := self._groups.get(ask.task_group)) is None:
+            counts = self._groups[ask.task_group] = Counts(ask.resources)
+        counts.count += 1
 
     def _resize(self, work: Work, resources: Resources) -> None:
         if work.ask.placeholder and work.state is ALLOCATED:
@@ -64,18 +62,21 @@ class GangApplication(Application):
         if message.replaces:
             work.node, work.address = message.node, message.address
             self._start_replacement(work, self._work[message.replaces])
-        elif not work.ask.placeholder:
-            Application._committed(self, message)
-        else:
-            self._allocate(work, message.node, message.address, message.units)
-            self._placed += 1
-            add(self._placed_size, work.ask.resources)
-            if self._placed == 1 and self._state in (AppState.ACCEPTED, AppState.RUNNING):
-                self._timer = self.runtime.send_at(
-                    self.runtime.now + self._timeout, self.address, mail.PlaceholdersTimedOut()
-                )
-            if self._placed_size == self._added.gang_total:
-                self._fire(Trigger.STARTED)
+            return
+        self._allocate(work, message.node, message.address, message.units)
+        if work.ask.placeholder:
+            self._placeholder_placed(work)
+        elif self._state is ACCEPTED:
+            self._fire(Trigger.STARTED)
+
+    def _placeholder_placed(self, work: Work) -> None:
+        self._placed += 1
+        add_to_each((self._placed_size,), work.ask.resources)
+        if self._placed == 1 and self._state in (ACCEPTED, RUNNING):
+            timeout = self.runtime.now + self._timeout
+            self._timer = self.runtime.send_at(timeout, self.address, mail.PlaceholdersTimedOut())
+        if self._placed_size == self._added.gang_total:
+            self._fire(Trigger.STARTED)
 
     # Replacement
 

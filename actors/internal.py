@@ -1,4 +1,7 @@
-"""The messages between actors, grouped by who receives them."""
+"""The messages between actors, grouped by who receives them.
+
+The busiest have `gc=False`. Nothing may keep one of those, since the collector could not see a cycle through it.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,7 @@ class Finished(Message, frozen=True):
     record: ApplicationView | None
 
 
-class LeaseEnded(Message, frozen=True):
+class LeaseEnded(Message, frozen=True, gc=False):
     key: str
     idle: bool
 
@@ -102,7 +105,7 @@ class AlreadyHeld(Message, frozen=True):
     nodes: tuple[Address, ...]
 
 
-class Committed(Message, frozen=True):
+class Committed(Message, frozen=True, gc=False):
     key: str
     node: str
     address: Address
@@ -110,7 +113,7 @@ class Committed(Message, frozen=True):
     replaces: str = ""
 
 
-class ReplaceInPlace(Message, frozen=True):
+class ReplaceInPlace(Message, frozen=True, gc=False):
     key: str
     placeholder: str
 
@@ -162,7 +165,7 @@ class PlaceholdersTimedOut(Message, frozen=True):
 # To a Node
 
 
-class Commit(Message, frozen=True):
+class Commit(Message, frozen=True, gc=False):
     """A proposal, which the node checks. With `replaces`, the ask takes room while that placeholder is released."""
 
     ask: Ask
@@ -171,7 +174,7 @@ class Commit(Message, frozen=True):
     replaces: str = ""
 
 
-class Install(Message, frozen=True):
+class Install(Message, frozen=True, gc=False):
     """Books work without any check: what already runs there, or what takes the place of its placeholder."""
 
     ask: Ask
@@ -181,7 +184,7 @@ class Install(Message, frozen=True):
     recovered: bool = True
 
 
-class Free(Message, frozen=True):
+class Free(Message, frozen=True, gc=False):
     app: str
     key: str
     still_wanted: bool = False
@@ -239,7 +242,7 @@ class AppJoined(Message, frozen=True):
     leases: bool
 
 
-class AppMoved(Message, frozen=True):
+class AppMoved(Message, frozen=True, gc=False):
     app: str
     state: AppState
 
@@ -248,7 +251,7 @@ class AppLeft(Message, frozen=True):
     app: str
 
 
-class Pending(Message, frozen=True):
+class Pending(Message, frozen=True, gc=False):
     """A new ask. If it is `placed`, a `Placed` follows."""
 
     ask: Ask
@@ -256,12 +259,12 @@ class Pending(Message, frozen=True):
     placed: bool = False
 
 
-class LeasePending(Message, frozen=True):
+class LeasePending(Message, frozen=True, gc=False):
     request: RequestLease
     asks: tuple[Ask, ...]
 
 
-class Placed(Message, frozen=True):
+class Placed(Message, frozen=True, gc=False):
     app: str
     key: str
     node: str
@@ -308,7 +311,7 @@ class Returned(Message, frozen=True):
     key: str
 
 
-class Gone(Message, frozen=True):
+class Gone(Message, frozen=True, gc=False):
     app: str
     key: str
 

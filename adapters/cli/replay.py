@@ -64,10 +64,12 @@ def _compare(file: Path, scenario: Scenario) -> bool:
 def _timing(scenario: Scenario) -> dict[str, Any]:
     """So that it times the scheduler and not its timers, a message takes a microsecond and a wait is one jump."""
     from apportion.adapters.fake_rm import FakeRM
+    from apportion.adapters.fake_rm.predicates import Permissive
     from apportion.adapters.fake_rm.scenario import MAX_WAIT, messages_of
     from apportion.core.messages import Released, ReleaseType
 
-    fake, seconds = FakeRM(scenario.config, message_time=1e-6, tick=MAX_WAIT), 0.0
+    predicates = None if scenario.has_predicates() else Permissive()  # The mock would spend time on listing its calls.
+    fake, seconds = FakeRM(scenario.config, predicates=predicates, message_time=1e-6, tick=MAX_WAIT), 0.0
     for number, step in enumerate(scenario.steps):
         messages = messages_of(step, fake)
         step.send.clear()

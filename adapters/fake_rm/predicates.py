@@ -8,6 +8,16 @@ from typing import Literal
 from apportion.core.messages import Phase, Refusal
 
 
+class Permissive:
+    """Everything passes at once, and nothing is recorded."""
+
+    def pre_filter(self, app: str, key: str) -> Collection[str]:
+        return ()
+
+    def filter(self, app: str, key: str, node: str, phase: Phase, without: Sequence[tuple[str, str]]) -> None:
+        return None
+
+
 class MockPredicates:
     """Everything passes until a switch is set. Send `PredicatesChanged` after changing one, as a real RM would.
 

@@ -123,6 +123,9 @@ class Scenario(Struct, kw_only=True):
     config: str = ""
     steps: list[Step]
 
+    def has_predicates(self) -> bool:
+        return any(isinstance(op, Ask) and op.only_nodes is not None for step in self.steps for op in step.send)
+
 
 def read_scenario(path: str | Path) -> Scenario:
     try:

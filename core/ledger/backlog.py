@@ -282,7 +282,10 @@ class Backlog:
                     key = queue_key(queue, parent, queue.priority, cluster)
                     for stage in queue.stages:
                         ready = parent.ready[stage]
-                        take_out(ready, queue.key)
+                        if ready[0] is queue.key:
+                            del ready[0]
+                        else:
+                            take_out(ready, queue.key)
                         insort(ready, key)
                     queue.key = key
                 queue = parent

@@ -9,14 +9,16 @@ from msgspec import Struct
 from apportion.core.ledger.entries import AppEntry, AskEntry, NodeEntry, Quota
 from apportion.core.ledger.nodes import NodeIndex
 from apportion.core.messages import Phase, Predicates, Refusal
-from apportion.core.resources import Amounts, over_limit
+from apportion.core.resources import Resources
 
 
-def full_quota(app: AppEntry, need: Amounts) -> Quota | None:
+def full_quota(app: AppEntry, need: Resources) -> Quota | None:
     """The first quota without headroom for it: the user's and group's, then from the leaf up to root."""
     for quota in app.bounds:
-        if quota.max is not None and over_limit(need, quota.max, quota.used):
-            return quota
+        if (most := quota.max) is not None:
+            for kind, amount in need.pairs:
+                if kind in most and amount + quota.used.get(kind, 0) > most[kind]:
+                    return quota
     return None
 
 

@@ -22,6 +22,9 @@ STAGES: Final = 5
 FIRST_PATIENCE: Final = 60 * SECOND
 NO_NODES: Final[frozenset[NodeEntry]] = frozenset()
 
+Weights: TypeAlias = tuple[tuple[tuple[str, int, float], ...], float]
+"""For a node's score: each type with its capacity and weight, and the sum of the weights."""
+
 
 class Quota:
     """A bound on resources and on running applications: a queue's, or a user's or group's on one queue."""
@@ -285,7 +288,7 @@ class NodeEntry:
         self.reservations: dict[AskEntry, None] = {}
         self.claims: dict[Claim, Resources] = {}
         self.gate: Gate = {}
-        self.weights: tuple[tuple[tuple[str, int, float], ...], float] = ((), 0)
+        self.weights: Weights = ((), 0)
         self.entry: tuple[float, str, NodeEntry] | None = None
         """Its place in the node order. A drained or reserved node has none."""
 

@@ -1,5 +1,7 @@
 """The books that the Scheduler plans with. Each change marks the orders that it moves and opens the gates it lifts."""
 
+# ruff: noqa: RUF005 - joining tuples is twice as fast as unpacking them
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
@@ -298,7 +300,7 @@ class Ledger:
     def charge(self, ask: AskEntry) -> None:
         app, spec, resources = ask.app, ask.spec, ask.resources
         ask.allocated = True
-        add_to_each((*app.usage, app.placeholders if spec.placeholder else app.real), resources)
+        add_to_each(app.usage + (app.placeholders if spec.placeholder else app.real,), resources)
         if not app.counted:
             self.slots.set_counted(app, True)
         if spec.placeholder:
@@ -322,7 +324,7 @@ class Ledger:
     def discharge(self, ask: AskEntry) -> None:
         app, spec, resources = ask.app, ask.spec, ask.resources
         ask.allocated = False
-        subtract_from_each((*app.usage, app.placeholders if spec.placeholder else app.real), resources)
+        subtract_from_each(app.usage + (app.placeholders if spec.placeholder else app.real,), resources)
         for quota in app.charged:
             if quota.gate:
                 open_gate(quota.gate)

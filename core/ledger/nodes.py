@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from math import inf
@@ -10,7 +11,7 @@ from typing import Final
 
 from apportion.core.config.model import PartitionConfig
 from apportion.core.lease_messages import Labels
-from apportion.core.ledger.entries import NodeEntry
+from apportion.core.ledger.entries import NodeEntry, Weights
 from apportion.core.ledger.ranking import Key
 from apportion.core.resources import Amounts, Resources
 
@@ -33,8 +34,8 @@ class NodeIndex:
     def __init__(self, config: PartitionConfig) -> None:
         self.by_id: dict[str, NodeEntry] = {}
         self._order: list[tuple[float, str, NodeEntry]] = []
-        self._scores: list[float] = []
-        """Those of `_order`. Searching plain floats first is several times faster."""
+        self._scores = array("d")
+        """Those of `_order`. Searching these first is several times faster."""
         self.moved: dict[NodeEntry, None] = {}
         """Nodes whose room has changed. They take their new places when the order is next needed."""
         self._config = config
@@ -44,6 +45,7 @@ class NodeIndex:
         self._changes: dict[NodeEntry, int] = {}
         """The latest stamp of each node that has changed, oldest first."""
         self._sorted: list[NodeEntry] | None = None
+        self._last_weights: Weights = ((), 0)
 
     def configure(self, config: PartitionConfig) -> None:
         self._config = config
@@ -58,6 +60,9 @@ class NodeIndex:
         weights, capacity = self._config.node_weights, node.room.capacity
         terms = [(kind, capacity[kind], 1.0 if weights is None else weights.get(kind, 0)) for kind in sorted(capacity)]
         node.weights = tuple(term for term in terms if term[2] > 0), sum(term[2] for term in terms)
+        if node.weights == self._last_weights:  # Like nodes share one, which stays in the processor's cache.
+            node.weights = self._last_weights
+        self._last_weights = node.weights
         self.update(node)
 
     def remove(self, node: NodeEntry) -> None:
@@ -115,7 +120,7 @@ class NodeIndex:
 
     def checkpoint(self) -> Callable[[Iterable[NodeEntry]], None]:
         """The way back to the present order, given the nodes that have changed since and have their entries back."""
-        order, scores = self.order().copy(), self._scores.copy()
+        order, scores = self.order().copy(), self._scores[:]
 
         def go_back(changed: Iterable[NodeEntry]) -> None:
             self._order, self._scores = order, scores

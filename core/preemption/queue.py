@@ -16,7 +16,7 @@ from apportion.core.ledger.trial import Trial
 from apportion.core.ledger.turns import node_for_placeholder, pending_placeholders
 from apportion.core.preemption.candidates import Candidate, Candidates, unit_by_unit, victims_of
 from apportion.core.preemption.guarantees import Guarantees, fence, priority_bar
-from apportion.core.resources import NOTHING, Amounts, Tally, add
+from apportion.core.resources import NOTHING, Amounts, Resources, Tally, add
 
 
 class Failure(StrEnum):
@@ -215,7 +215,7 @@ class Attempt:
         return None
 
 
-def _over_user_limit(ask: AskEntry, need: Amounts) -> bool:
+def _over_user_limit(ask: AskEntry, need: Resources) -> bool:
     return (quota := full_quota(ask.app, need)) is not None and quota.who != "queue"
 
 

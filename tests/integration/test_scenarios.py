@@ -66,3 +66,15 @@ def test_a_bad_scenario_gets_one_message(tmp_path, text, cause):
     assert result.exit_code == 2
     assert cause in result.stderr
     assert "bad.json" in result.stderr
+
+
+@pytest.mark.parametrize(("only_nodes", "allocated"), [(None, 1), (["elsewhere"], 0)])
+def test_a_timed_replay_keeps_the_scenarios_predicates(tmp_path, only_nodes, allocated):
+    send = [
+        {"op": "add_node", "node": "n1", "capacity": {"memory": 1}},
+        {"op": "add_app", "app": "a", "user": "ann", "queue": "root.default"},
+        {"op": "ask", "app": "a", "key": "k", "resources": {"memory": 1}, "only_nodes": only_nodes},
+    ]
+    config = "partitions: [{name: default, queues: [{name: root, submitacl: '*', queues: [{name: default}]}]}]"
+    (tmp_path / "s.json").write_text(json.dumps({"config": config, "steps": [{"send": send}]}))
+    assert json.loads(replay("--time", tmp_path / "s.json").stdout)["allocated"] == allocated
