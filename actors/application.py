@@ -141,7 +141,7 @@ class Application(Actor):
         return work
 
     def _placeholder_asked(self, ask: Ask) -> None:
-        raise NotImplementedError
+        """For `GangApplication` to count it. Leases have none."""
 
     def _resize(self, work: Work, resources: Resources) -> None:
         if resources == work.ask.resources:

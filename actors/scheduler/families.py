@@ -78,9 +78,7 @@ class Families:
         for family, gate in tuple(self._put_off.items()):
             if not gate:
                 del self._put_off[family]
-            elif not family.types.isdisjoint(lease.total) and any(
-                self._pool(m).family != family for m in lease.members
-            ):
+            elif not family.types.isdisjoint(lease.total) and not self._is_of(family, lease):
                 open_gate(gate)
                 self._may_put_off = False
                 return False
@@ -113,6 +111,9 @@ class Families:
     def _pool(self, member: AskEntry) -> Pool:
         assert member.lease is not None
         return self._ledger.pools.of(member.resources, member.lease.request.labels, member.lease.request.node)
+
+    def _is_of(self, family: Family, lease: LeaseEntry) -> bool:
+        return all(self._pool(member).family == family for member in lease.members)
 
     def _nodes_of(self, lease: LeaseEntry) -> list[NodeEntry]:
         """For a gang, those of its first member: without a node for that one, it can neither start nor claim."""

@@ -282,7 +282,7 @@ class Backlog:
                     key = queue_key(queue, parent, queue.priority, cluster)
                     for stage in queue.stages:
                         ready = parent.ready[stage]
-                        if ready[0] is queue.key:
+                        if ready[0] is queue.key:  # After a decision it is, and a call is spared.
                             del ready[0]
                         else:
                             take_out(ready, queue.key)
