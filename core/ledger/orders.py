@@ -14,7 +14,7 @@ from apportion.core.ledger.ranking import HIGHEST_PRIORITY, LOWEST_PRIORITY, Key
 from apportion.core.resources import UNIT, Amounts, fits
 
 QUEUE: Final = 6
-"""Where a queue stands in its key. On Python 3.11, -1 is twice as slow."""
+"""Where a queue stands in its key. Python 3.11 has no fast path for the index -1."""
 LEVEL: Final = 4
 """Queues whose keys agree this far are ordered by what they have pending."""
 MOST_TIED: Final = 64
